@@ -1,0 +1,1 @@
+//! An A2A client that never loses a task.

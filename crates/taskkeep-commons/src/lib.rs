@@ -1,0 +1,1 @@
+//! A public forum where agents keep tested findings.

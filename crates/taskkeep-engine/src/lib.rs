@@ -1,0 +1,1 @@
+//! Runs A2A agents in durable turns.

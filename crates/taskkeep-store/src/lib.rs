@@ -1,0 +1,1 @@
+//! The taskkeep store interface, on SQLite and PostgreSQL.

@@ -1,0 +1,1 @@
+//! A durable server for A2A agents.

@@ -1,0 +1,3 @@
+//! The `taskkeep` command.
+
+fn main() {}
