@@ -1,1 +1,16 @@
-//! The A2A data model and the task state machine, with no I/O.
+//! The A2A 1.0 data model and the task state machine.
+//!
+//! Nothing here does I/O, reads a clock or is async. [`model`] is what goes on the wire, and
+//! [`lifecycle`] is the only code that decides what happens to a task.
+
+mod error;
+mod json;
+pub mod lifecycle;
+pub mod model;
+mod protojson;
+mod time;
+
+pub use error::{Error, ErrorKind};
+pub use json::{Json, MAX_JSON_DEPTH, Metadata};
+pub use protojson::{Count, Secret, from_json, to_json};
+pub use time::Timestamp;

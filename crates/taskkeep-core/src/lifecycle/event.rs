@@ -1,0 +1,146 @@
+//! The entries of a task's log. Their JSON form is a storage format.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Metadata, Timestamp,
+    model::{
+        Artifact, Fold, Message, StreamResponse, TaskArtifactUpdateEvent, TaskState, TaskStatus,
+        TaskStatusUpdateEvent,
+    },
+    protojson::is_default,
+};
+
+/// One entry of a task's log, and one event on the wire. They are numbered from 1.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Event {
+    /// The first event of every task.
+    Submitted {
+        /// When.
+        at: Timestamp,
+        /// The request, with the task's and the context's ids filled in.
+        message: Message,
+    },
+    /// The client ended a pause, and the task is `working`.
+    Resumed {
+        /// When.
+        at: Timestamp,
+        /// The answer. A credential leaves none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        message: Option<Message>,
+    },
+    /// Any other change of status.
+    Status {
+        /// When.
+        at: Timestamp,
+        /// The new state.
+        state: TaskState,
+        /// The agent's words.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        message: Option<Message>,
+        /// The agent's metadata, or `crashedAttempt` or `attempt` from the server.
+        #[serde(default, skip_serializing_if = "Metadata::is_empty")]
+        metadata: Metadata,
+    },
+    /// Output.
+    Chunk(Chunk),
+}
+
+/// A write to an artifact.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Chunk {
+    /// The artifact's id, and the new content.
+    pub artifact: Artifact,
+    /// Whether it adds to the artifact, rather than replacing it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub append: bool,
+    /// Whether the artifact is now whole.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_chunk: bool,
+}
+
+impl Event {
+    /// The state that the event puts the task in, if it sets one.
+    pub fn state(&self) -> Option<TaskState> {
+        match self {
+            Self::Submitted { .. } => Some(TaskState::Submitted),
+            Self::Resumed { .. } => Some(TaskState::Working),
+            Self::Status { state, .. } => Some(*state),
+            Self::Chunk(_) => None,
+        }
+    }
+
+    /// The event as streams and webhooks carry it.
+    pub fn into_wire(self, task_id: &str, context_id: &str) -> StreamResponse {
+        let status_update = |status, metadata| {
+            StreamResponse::StatusUpdate(TaskStatusUpdateEvent {
+                task_id: task_id.to_owned(),
+                context_id: context_id.to_owned(),
+                status,
+                metadata,
+            })
+        };
+        match self {
+            Self::Submitted { .. } => {
+                let mut fold = Fold::default();
+                fold.apply(self);
+                StreamResponse::Task(fold.into_task())
+            }
+            Self::Resumed { at, .. } => {
+                status_update(status(TaskState::Working, None, at), Metadata::new())
+            }
+            Self::Status {
+                at,
+                state,
+                message,
+                metadata,
+            } => status_update(status(state, message, at), metadata),
+            Self::Chunk(chunk) => StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
+                task_id: task_id.to_owned(),
+                context_id: context_id.to_owned(),
+                artifact: chunk.artifact,
+                append: chunk.append,
+                last_chunk: chunk.last_chunk,
+                metadata: Metadata::new(),
+            }),
+        }
+    }
+}
+
+impl Fold {
+    /// Applies one entry of the task's log.
+    pub fn apply(&mut self, event: Event) {
+        let task = &mut self.task;
+        match event {
+            Event::Submitted { at, message } => {
+                task.id.clone_from(&message.task_id);
+                task.context_id.clone_from(&message.context_id);
+                task.status = status(TaskState::Submitted, None, at);
+                task.history.push(message);
+            }
+            Event::Resumed { at, message } => {
+                task.status = status(TaskState::Working, None, at);
+                task.history.extend(message);
+            }
+            Event::Status {
+                at, state, message, ..
+            } => {
+                if state.is_settled() {
+                    task.history.extend(message.clone());
+                }
+                task.status = status(state, message, at);
+            }
+            Event::Chunk(chunk) => self.write(chunk.artifact, chunk.append),
+        }
+    }
+}
+
+fn status(state: TaskState, message: Option<Message>, at: Timestamp) -> TaskStatus {
+    TaskStatus {
+        state,
+        message,
+        timestamp: Some(at),
+    }
+}
