@@ -1,0 +1,127 @@
+//! Opens the file: its lock, its settings and its migrations.
+
+use std::{
+    fs::{File, OpenOptions, TryLockError},
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use crate::{Result, StoreError};
+
+/// "tkpp", in the file's header.
+const APPLICATION_ID: i32 = 0x746b_7070;
+/// The schema's version is how many of these have run. They only go forward.
+const MIGRATIONS: &[&str] = &[include_str!("schema_1.sql")];
+
+/// Makes the file if need be, and takes the lock that keeps a second server out.
+pub(super) fn lock(path: &Path) -> Result<(PathBuf, File)> {
+    let unwritable = |error: std::io::Error| {
+        StoreError::Open(format!(
+            "cannot write the store {}: {error}. Check that its folder exists and that this user may write there, or set `store` to another path",
+            path.display()
+        ))
+    };
+    let mut private = OpenOptions::new();
+    private.append(true).create(true).mode(0o600);
+    // Closing any descriptor of a database drops this process's SQLite locks on it.
+    if !path.exists() {
+        private.open(path).map_err(unwritable)?;
+    }
+    let real = path.canonicalize().map_err(unwritable)?;
+    let lock = private
+        .open(real.with_added_extension("lock"))
+        .map_err(unwritable)?;
+    match lock.try_lock() {
+        Ok(()) => Ok((real, lock)),
+        Err(TryLockError::Error(error)) => Err(unwritable(error)),
+        Err(TryLockError::WouldBlock) => Err(StoreError::Open(format!(
+            "the store {} is in use by another taskkeep server. Stop that one, or set `store` to another path; several nodes need PostgreSQL",
+            path.display()
+        ))),
+    }
+}
+
+pub(super) fn connect(path: &Path) -> Result<Connection> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connect = || {
+        let db = Connection::open_with_flags(path, flags)?;
+        db.busy_timeout(Duration::from_secs(5))?;
+        db.set_prepared_statement_cache_capacity(64);
+        db.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY",
+        )?;
+        Ok(db)
+    };
+    connect().map_err(|error| explain(path, &error))
+}
+
+/// The one connection that writes, with the schema up to date.
+pub(super) fn connect_writer(path: &Path) -> Result<Connection> {
+    let mut db = connect(path)?;
+    let version = schema_version(&db, path)?;
+    migrate(&mut db, version).map_err(|error| explain(path, &error))?;
+    Ok(db)
+}
+
+/// Refuses a file that is another program's, or a later taskkeep's.
+fn schema_version(db: &Connection, path: &Path) -> Result<usize> {
+    let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+                  FROM pragma_application_id, pragma_user_version";
+    let (application, version, objects): (i32, u32, u32) = db
+        .query_row(header, [], |row| row.try_into())
+        .map_err(|error| explain(path, &error))?;
+    if application != APPLICATION_ID && objects > 0 {
+        return Err(not_a_store(path));
+    }
+    if version as usize > MIGRATIONS.len() {
+        return Err(StoreError::Open(format!(
+            "the store {} has format {version}, and this taskkeep reads up to {}. Upgrade taskkeep",
+            path.display(),
+            MIGRATIONS.len()
+        )));
+    }
+    Ok(version as usize)
+}
+
+fn migrate(db: &mut Connection, version: usize) -> rusqlite::Result<()> {
+    // Checkpoints are rare, so that a page which changes in every commit is copied seldom.
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL;
+         PRAGMA cache_size = -32768;
+         PRAGMA wal_autocheckpoint = 4000;
+         PRAGMA journal_size_limit = 67108864;",
+    )?;
+    let transaction = db.transaction()?;
+    for migration in &MIGRATIONS[version..] {
+        transaction.execute_batch(migration)?;
+    }
+    // Written every time: the commit syncs whatever a killed server left unsynced in the WAL.
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)?;
+    super::queue::release_all(&transaction)?;
+    transaction.commit()
+}
+
+fn not_a_store(path: &Path) -> StoreError {
+    StoreError::Open(format!(
+        "{} is not a taskkeep task store. Set `store` to another path",
+        path.display()
+    ))
+}
+
+fn explain(path: &Path, error: &rusqlite::Error) -> StoreError {
+    let fix = match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase) => return not_a_store(path),
+        Some(ErrorCode::DatabaseBusy) => "Close the program that has it locked",
+        Some(ErrorCode::DiskFull) => "Free some space on its disk",
+        Some(ErrorCode::DatabaseCorrupt) => "Restore it from a backup",
+        _ => "Check that it is a file, and that this user may write it and its folder",
+    };
+    StoreError::Open(format!(
+        "cannot open the store {}: {error}. {fix}",
+        path.display()
+    ))
+}
