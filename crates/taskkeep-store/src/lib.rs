@@ -11,6 +11,8 @@ mod sqlite;
 mod store;
 mod webhook;
 
+use std::{path::Path, sync::Arc, time::Duration};
+
 pub use change::{
     Change, Clear, Decide, Exchange, Fence, Handled, Held, Outcome, Page, RequestKey,
 };
@@ -19,3 +21,24 @@ pub use query::{Cursor, Filter, Listing, LogQuery, Reading, Snapshot};
 pub use sqlite::SqliteStore;
 pub use store::{Claimed, Lane, Notes, Store, Wake};
 pub use webhook::{Delivery, Webhook};
+
+/// Whether `location` is the URL of a PostgreSQL database, rather than the path of a file.
+pub fn is_postgres(location: &str) -> bool {
+    location.starts_with("postgres://") || location.starts_with("postgresql://")
+}
+
+/// Opens the store at `location`: a `postgres://` URL, or the path of a SQLite file. On
+/// PostgreSQL, other nodes take over the work of one that has been silent for `lease`.
+pub async fn open(location: &str, lease: Duration) -> Result<Arc<dyn Store>> {
+    if is_postgres(location) {
+        let _ = lease;
+        return Err(StoreError::Open("this build has no PostgreSQL store".into()));
+    }
+    // As a path it would be printed, password and all.
+    if location.contains("://") {
+        return Err(StoreError::Open(
+            "`store` must be the path of a SQLite file, or a URL that starts with postgres://".into(),
+        ));
+    }
+    Ok(Arc::new(SqliteStore::open(Path::new(location))?))
+}
