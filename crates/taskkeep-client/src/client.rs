@@ -1,0 +1,276 @@
+//! The client, and the protocol's operations: one request each.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use reqwest::Method;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use taskkeep_core::{
+    model::{
+        AgentCard, DEDUP_EXTENSION, GetTaskRequest, ListTasksRequest, ListTasksResponse,
+        REPLAY_EXTENSION, SendMessageRequest, SendMessageResponse, Task, TaskIdRequest,
+    },
+    to_json,
+};
+use url::Url;
+
+use crate::{
+    Binding, Builder, Draft, Error, Events, Run,
+    http::{Http, Request},
+};
+
+/// One agent. Clones share their connections.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) agent: Arc<Agent>,
+}
+
+pub(crate) struct Agent {
+    pub(crate) http: Http,
+    pub(crate) card: AgentCard,
+    pub(crate) interface: Interface,
+    /// Where the calls go that have no JSON-RPC method.
+    pub(crate) rest: Interface,
+    pub(crate) patience: Duration,
+    pub(crate) poll_interval: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct Interface {
+    pub(crate) binding: Binding,
+    pub(crate) url: Url,
+    pub(crate) tenant: String,
+}
+
+impl Interface {
+    fn at(&self, path: &[&str]) -> Url {
+        let mut url = self.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            let tenant = Some(&self.tenant).filter(|tenant| !tenant.is_empty());
+            segments.pop_if_empty().extend(tenant).extend(path);
+        }
+        url
+    }
+}
+
+impl Client {
+    pub(crate) fn new(agent: Agent) -> Self {
+        Self {
+            agent: Arc::new(agent),
+        }
+    }
+
+    /// Connects with the default settings. `address` is the agent's URL, or its card's.
+    pub async fn connect(address: &str) -> Result<Self, Error> {
+        Self::builder(address).connect().await
+    }
+
+    /// Starts the settings for the agent at `address`.
+    pub fn builder(address: &str) -> Builder {
+        Builder::new(address)
+    }
+
+    /// The card, as it was on connecting.
+    pub fn card(&self) -> &AgentCard {
+        &self.agent.card
+    }
+
+    /// The binding that was chosen.
+    pub fn binding(&self) -> Binding {
+        self.agent.interface.binding
+    }
+
+    /// Sends a message, and follows what comes of it.
+    pub fn send(&self, message: impl Into<Draft>) -> Run {
+        Run::send(self.clone(), message.into().into())
+    }
+
+    /// Follows a message that may have been sent already, as by a process that then died. It is
+    /// sent again only if the card says that this is safe; otherwise its task is looked for.
+    pub fn recover(&self, request: SendMessageRequest) -> Run {
+        Run::recover(self.clone(), request)
+    }
+
+    /// Follows a task until it ends or pauses, which it may have done already.
+    pub fn watch(&self, task_id: &str) -> Run {
+        Run::watch(self.clone(), task_id)
+    }
+
+    /// Whether the server is known to have [`Self::authorize`], which is not part of A2A.
+    pub fn takes_credentials(&self) -> bool {
+        self.replays()
+    }
+
+    /// `SendMessage`.
+    pub async fn send_message(
+        &self,
+        request: &SendMessageRequest,
+    ) -> Result<SendMessageResponse, Error> {
+        self.call(self.message_request("SendMessage", "message:send", request))
+            .await
+    }
+
+    /// `SendStreamingMessage`.
+    pub async fn stream_message(&self, request: &SendMessageRequest) -> Result<Events, Error> {
+        self.open(self.message_request("SendStreamingMessage", "message:stream", request))
+            .await
+    }
+
+    /// `GetTask`, with the whole history.
+    pub async fn get_task(&self, id: &str) -> Result<Task, Error> {
+        let params = GetTaskRequest {
+            tenant: self.tenant(),
+            id: id.into(),
+            history_length: None,
+        };
+        self.call(self.request("GetTask", &params, Method::GET, &["tasks", id]))
+            .await
+    }
+
+    /// `ListTasks`: one page.
+    pub async fn list_tasks(&self, filter: &ListTasksRequest) -> Result<ListTasksResponse, Error> {
+        let params = ListTasksRequest {
+            tenant: self.tenant(),
+            ..filter.clone()
+        };
+        let mut request = self.request("ListTasks", &params, Method::GET, &["tasks"]);
+        if let (Binding::Rest, Value::Object(fields)) = (self.binding(), json!(filter)) {
+            for (name, value) in fields {
+                let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+                request.url.query_pairs_mut().append_pair(&name, &text);
+            }
+        }
+        self.call(request).await
+    }
+
+    /// `CancelTask`.
+    pub async fn cancel_task(&self, id: &str) -> Result<Task, Error> {
+        self.call(self.task_request("CancelTask", "cancel", id))
+            .await
+    }
+
+    /// `SubscribeToTask`. With `last_event_id`, a server that has replay starts with the task as
+    /// of that event.
+    pub async fn subscribe(&self, id: &str, last_event_id: Option<&str>) -> Result<Events, Error> {
+        self.open(Request {
+            last_event_id: last_event_id.map(Into::into),
+            ..self.task_request("SubscribeToTask", "subscribe", id)
+        })
+        .await
+    }
+
+    /// `GetExtendedAgentCard`.
+    pub async fn extended_card(&self) -> Result<AgentCard, Error> {
+        let params = match self.tenant() {
+            tenant if tenant.is_empty() => json!({}),
+            tenant => json!({ "tenant": tenant }),
+        };
+        let path = ["extendedAgentCard"];
+        self.call(self.request("GetExtendedAgentCard", &params, Method::GET, &path))
+            .await
+    }
+
+    /// Gives a credential to a task that is `auth-required`, outside its history.
+    pub async fn authorize(&self, id: &str, credential: &str) -> Result<Task, Error> {
+        let Agent { http, rest, .. } = &*self.agent;
+        let url = rest.at(&["tasks", &format!("{id}:authorize")]);
+        if !http.is_home(&url) {
+            return Err(http.other_origin(&url));
+        }
+        let body = json!({ "credential": credential }).to_string();
+        let response = http
+            .send(Request::new(Method::POST, url, Some(body)))
+            .await?;
+        Binding::Rest.read(response).await
+    }
+
+    /// The signed receipt of a finished task, as a compact JWS.
+    pub async fn receipt(&self, id: &str) -> Result<String, Error> {
+        #[derive(Deserialize)]
+        struct Reply {
+            receipt: String,
+        }
+        let Agent { http, rest, .. } = &*self.agent;
+        let url = rest.at(&["tasks", id, "receipt"]);
+        let response = http.send(Request::new(Method::GET, url, None)).await?;
+        Ok(Binding::Rest.read::<Reply>(response).await?.receipt)
+    }
+
+    pub(crate) fn streams(&self) -> bool {
+        self.card().capabilities.streaming == Some(true)
+    }
+
+    pub(crate) fn replays(&self) -> bool {
+        self.declares(REPLAY_EXTENSION)
+    }
+
+    pub(crate) fn dedups(&self) -> bool {
+        self.declares(DEDUP_EXTENSION)
+    }
+
+    fn declares(&self, uri: &str) -> bool {
+        let extensions = &self.card().capabilities.extensions;
+        extensions.iter().any(|extension| extension.uri == uri)
+    }
+
+    fn tenant(&self) -> String {
+        self.agent.interface.tenant.clone()
+    }
+
+    fn message_request(&self, method: &str, path: &str, request: &SendMessageRequest) -> Request {
+        let params = SendMessageRequest {
+            tenant: self.tenant(),
+            ..request.clone()
+        };
+        Request {
+            blocks: true,
+            ..self.request(method, &params, Method::POST, &[path])
+        }
+    }
+
+    fn task_request(&self, method: &str, verb: &str, id: &str) -> Request {
+        let params = TaskIdRequest {
+            tenant: self.tenant(),
+            id: id.into(),
+        };
+        let path = ["tasks", &format!("{id}:{verb}")];
+        self.request(method, &params, Method::POST, &path)
+    }
+
+    fn request(
+        &self,
+        method: &str,
+        params: &impl Serialize,
+        verb: Method,
+        path: &[&str],
+    ) -> Request {
+        let (interface, params) = (&self.agent.interface, to_json(params));
+        match interface.binding {
+            Binding::JsonRpc => {
+                let call =
+                    format!(r#"{{"jsonrpc":"2.0","id":1,"method":"{method}","params":{params}}}"#);
+                Request::new(Method::POST, interface.url.clone(), Some(call))
+            }
+            Binding::Rest => {
+                let body = (verb == Method::POST).then_some(params);
+                Request::new(verb, interface.at(path), body)
+            }
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
+        let response = self.agent.http.send(request).await?;
+        self.binding().read(response).await
+    }
+
+    async fn open(&self, mut request: Request) -> Result<Events, Error> {
+        request.streams = true;
+        Events::open(self.binding(), self.agent.http.send(request).await?).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Client({} {})", self.binding(), self.agent.interface.url)
+    }
+}

@@ -1,0 +1,108 @@
+//! One stream of events, as one connection delivers it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use reqwest::{Response, header::CONTENT_TYPE};
+use sse_stream::SseByteStream;
+use taskkeep_core::model::StreamResponse;
+use url::Url;
+
+use crate::{
+    Binding, Error,
+    http::{MAX_REPLY_BYTES, too_large},
+};
+
+/// One event of a stream.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    /// The SSE `id`. Where the server has replay, [`crate::Client::subscribe`] resumes from it.
+    pub id: Option<String>,
+    /// What happened.
+    pub update: StreamResponse,
+}
+
+impl From<StreamResponse> for Event {
+    fn from(update: StreamResponse) -> Self {
+        Self { id: None, update }
+    }
+}
+
+/// The events on one connection. Its end says nothing about the task.
+pub struct Events {
+    url: Url,
+    events: BoxStream<'static, Result<Event, Error>>,
+    /// Bytes since the last event, keep-alives included.
+    heard: Arc<AtomicUsize>,
+}
+
+impl Events {
+    pub(crate) async fn open(binding: Binding, response: Response) -> Result<Self, Error> {
+        let (url, heard) = (response.url().clone(), Arc::default());
+        let media_type = response.headers().get(CONTENT_TYPE);
+        let is_sse = media_type.is_some_and(|it| it.as_bytes().starts_with(b"text/event-stream"));
+        let events = if is_sse && response.status().is_success() {
+            decode(binding, response, Arc::clone(&heard))
+        } else {
+            let only: StreamResponse = binding.read(response).await?;
+            stream::iter([Ok(only.into())]).boxed()
+        };
+        Ok(Self { url, events, heard })
+    }
+
+    /// The next event, or `None` once the server has closed the stream.
+    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        self.events.next().await.transpose()
+    }
+
+    /// As [`Self::next`], but a connection that carries nothing at all for `silence` is broken.
+    pub(crate) async fn next_within(&mut self, silence: Duration) -> Result<Option<Event>, Error> {
+        loop {
+            let heard = self.heard.load(Relaxed);
+            match tokio::time::timeout(silence, self.next()).await {
+                Ok(next) => return next,
+                Err(_) if self.heard.load(Relaxed) != heard => {}
+                Err(_) => return Err(Error::interrupted(&self.url, "the server has gone silent")),
+            }
+        }
+    }
+}
+
+fn decode(
+    binding: Binding,
+    response: Response,
+    heard: Arc<AtomicUsize>,
+) -> BoxStream<'static, Result<Event, Error>> {
+    let (url, counter) = (response.url().clone(), Arc::clone(&heard));
+    let bytes = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk.map_err(|error| Error::network(&url, &error))?;
+        if counter.fetch_add(chunk.len(), Relaxed) > MAX_REPLY_BYTES {
+            return Err(too_large(MAX_REPLY_BYTES));
+        }
+        Ok(chunk)
+    });
+    let events = SseByteStream::new(bytes).filter_map(move |block| {
+        std::future::ready(match block {
+            Ok(block) => block.data.filter(|it| !it.is_empty()).map(|data| {
+                heard.store(0, Relaxed);
+                let (id, update) = (block.id, binding.decode(&data, None)?);
+                Ok(Event { id, update })
+            }),
+            Err(error) => {
+                let ours = std::error::Error::source(&error).and_then(|it| it.downcast_ref());
+                let malformed = || Error::Malformed(error.to_string());
+                Some(Err(ours.cloned().unwrap_or_else(malformed)))
+            }
+        })
+    });
+    events.boxed()
+}

@@ -1,0 +1,181 @@
+//! The one place that sends requests, and so the one place that decides who sees a secret.
+
+use std::time::Duration;
+
+use reqwest::{
+    Method, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, HeaderMap, LOCATION},
+};
+use url::{Host, Origin, Url};
+
+use crate::Error;
+
+/// The largest reply or stream event.
+pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
+const MAX_REDIRECTS: usize = 5;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) struct Request {
+    pub(crate) method: Method,
+    pub(crate) url: Url,
+    pub(crate) body: Option<String>,
+    pub(crate) streams: bool,
+    pub(crate) last_event_id: Option<String>,
+    /// Whether the reply waits on the agent, which may take any time.
+    pub(crate) blocks: bool,
+}
+
+impl Request {
+    pub(crate) fn new(method: Method, url: Url, body: Option<String>) -> Self {
+        Self {
+            method,
+            url,
+            body,
+            streams: false,
+            last_event_id: None,
+            blocks: false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Http {
+    client: reqwest::Client,
+    /// The origin that the caller named, which alone gets `secrets`.
+    home: Origin,
+    pub(crate) secrets: HeaderMap,
+}
+
+impl Http {
+    pub(crate) fn new(home: &Url) -> Result<Self, Error> {
+        let builder = || {
+            let builder = reqwest::Client::builder()
+                .user_agent(concat!("taskkeep/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT);
+            if is_loopback(home) {
+                builder.no_proxy()
+            } else {
+                builder
+            }
+        };
+        // A machine with no root certificates can still speak plain HTTP.
+        let client = builder()
+            .build()
+            .or_else(|_| builder().tls_certs_only([]).build())
+            .map_err(|error| Error::Setup(format!("cannot set up HTTP: {error}")))?;
+        Ok(Self {
+            client,
+            home: home.origin(),
+            secrets: HeaderMap::new(),
+        })
+    }
+
+    pub(crate) fn is_home(&self, url: &Url) -> bool {
+        url.origin() == self.home
+    }
+
+    pub(crate) fn other_origin(&self, url: &Url) -> Error {
+        Error::OtherOrigin {
+            given: self.home.ascii_serialization(),
+            other: url.origin().ascii_serialization(),
+        }
+    }
+
+    pub(crate) async fn send(&self, mut request: Request) -> Result<Response, Error> {
+        for _ in 0..=MAX_REDIRECTS {
+            let response = self.send_once(&request).await?;
+            let denied = matches!(response.status().as_u16(), 401 | 403);
+            if denied && !self.secrets.is_empty() && !self.is_home(&request.url) {
+                return Err(self.other_origin(&request.url));
+            }
+            match redirection(&request, &response) {
+                Some(target) => request.url = target,
+                None => return Ok(response),
+            }
+        }
+        Err(Error::Malformed(format!(
+            "more than {MAX_REDIRECTS} redirects"
+        )))
+    }
+
+    async fn send_once(&self, request: &Request) -> Result<Response, Error> {
+        let url = &request.url;
+        let mut call = self.client.request(request.method.clone(), url.clone());
+        let accepted = if request.streams {
+            "text/event-stream"
+        } else {
+            "application/json"
+        };
+        call = call.header("A2A-Version", "1.0").header(ACCEPT, accepted);
+        if let Some(id) = &request.last_event_id {
+            call = call.header("Last-Event-ID", id);
+        }
+        if let Some(body) = &request.body {
+            call = call
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.clone());
+        }
+        if self.is_home(url) {
+            call = call.headers(self.secrets.clone());
+        }
+        let sent = if request.blocks {
+            call.send().await
+        } else {
+            in_time(url, call.send()).await?
+        };
+        sent.map_err(|error| Error::network(url, &error))
+    }
+}
+
+/// Where to go next. A body may hold a credential, so it never follows to another origin.
+fn redirection(request: &Request, response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION)?.to_str().ok()?;
+    let target = request.url.join(location).ok()?;
+    let follows = if request.method == Method::GET {
+        response.status().is_redirection()
+    } else {
+        let keeps_method = matches!(
+            response.status(),
+            StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
+        );
+        keeps_method && target.origin() == request.url.origin()
+    };
+    follows.then_some(target)
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+pub(crate) async fn read_text(mut response: Response, limit: usize) -> Result<String, Error> {
+    let url = response.url().clone();
+    let mut body = Vec::new();
+    while let Some(chunk) = in_time(&url, response.chunk())
+        .await?
+        .map_err(|error| Error::network(&url, &error))?
+    {
+        if body.len() + chunk.len() > limit {
+            return Err(too_large(limit));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    let text = String::from_utf8_lossy(&body);
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(crate) fn too_large(limit: usize) -> Error {
+    Error::Malformed(format!("larger than the limit of {} MiB", limit >> 20))
+}
+
+async fn in_time<T>(url: &Url, reply: impl Future<Output = T>) -> Result<T, Error> {
+    tokio::time::timeout(READ_TIMEOUT, reply)
+        .await
+        .map_err(|_| Error::interrupted(url, "the server has gone silent"))
+}

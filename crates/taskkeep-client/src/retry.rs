@@ -1,0 +1,69 @@
+//! When to try again, and when to stop.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Error;
+
+const FIRST_DELAY: Duration = Duration::from_millis(50);
+
+pub(crate) struct Retry {
+    patience: Duration,
+    longest_delay: Duration,
+    delay: Duration,
+    due: Option<Duration>,
+    failing_since: Option<Instant>,
+}
+
+impl Retry {
+    pub(crate) fn new(patience: Duration, longest_delay: Duration) -> Self {
+        Self {
+            patience,
+            longest_delay,
+            delay: FIRST_DELAY,
+            due: None,
+            failing_since: None,
+        }
+    }
+
+    /// Waits out the delay that is due, if one is.
+    pub(crate) async fn wait(&mut self) {
+        if let Some(due) = self.due.take() {
+            tokio::time::sleep(due).await;
+        }
+    }
+
+    /// Puts off the next request, for longer each time. Jitter keeps the clients of a restarted
+    /// server from all coming back at once.
+    pub(crate) fn later(&mut self) {
+        self.due = Some(self.delay.mul_f64(1.0 - fastrand::f64() / 4.0));
+        self.delay = (self.delay * 2).min(self.longest_delay.max(FIRST_DELAY));
+    }
+
+    /// The server answered. Returns whether that ends an outage.
+    pub(crate) fn reached(&mut self) -> bool {
+        self.failing_since.take().is_some()
+    }
+
+    /// The task moved, so the next delay is short again.
+    pub(crate) fn progressed(&mut self) {
+        self.delay = FIRST_DELAY;
+    }
+
+    /// Whether another try is due after `error`.
+    pub(crate) fn allows(&mut self, error: &Error) -> bool {
+        if !error.is_transient() {
+            return false;
+        }
+        self.later();
+        if let Error::Refused { retry_after, .. } = error {
+            self.due = self.due.max(*retry_after);
+        }
+        let spent = self
+            .failing_since
+            .get_or_insert_with(Instant::now)
+            .elapsed();
+        spent.saturating_add(self.due.unwrap_or_default()) <= self.patience
+    }
+}
