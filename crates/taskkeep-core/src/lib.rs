@@ -8,6 +8,7 @@ mod json;
 pub mod lifecycle;
 pub mod model;
 mod protojson;
+pub mod receipt;
 mod time;
 
 pub use error::{Error, ErrorKind};
