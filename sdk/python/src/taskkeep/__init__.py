@@ -1,0 +1,34 @@
+"""Write a durable A2A agent as one function, which `taskkeep serve` runs.
+
+    async def agent(turn: Turn) -> Ending:
+        await turn.write(turn.text.upper())
+        return turn.complete()
+
+    run(agent)
+
+`taskkeep.testing` runs the same function in a unit test, with no server.
+"""
+
+from ._content import Artifact, File, Message, Part, Task, data, file, link, text_of
+from ._stdio import run
+from ._sync import Agent, SyncTurn
+from ._turn import Context, Ending, ServerError, Turn
+
+__all__ = [
+    "Agent",
+    "Artifact",
+    "Context",
+    "Ending",
+    "File",
+    "Message",
+    "Part",
+    "ServerError",
+    "SyncTurn",
+    "Task",
+    "Turn",
+    "data",
+    "file",
+    "link",
+    "run",
+    "text_of",
+]

@@ -1,0 +1,136 @@
+"""Messages, artifacts and their parts, as A2A 1.0 spells them in JSON."""
+
+import base64
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+
+class Part(TypedDict, total=False):
+    """One piece of content. It has exactly one of `text`, `raw`, `url` and `data`."""
+
+    text: str
+    raw: str
+    url: str
+    data: Any
+    filename: str
+    mediaType: str
+    metadata: dict[str, Any]
+
+
+class Message(TypedDict, total=False):
+    """One thing that the client (`ROLE_USER`) or the agent (`ROLE_AGENT`) said."""
+
+    messageId: str
+    contextId: str
+    taskId: str
+    role: str
+    parts: list[Part]
+    metadata: dict[str, Any]
+    extensions: list[str]
+    referenceTaskIds: list[str]
+
+
+class Artifact(TypedDict, total=False):
+    """One output of a task."""
+
+    artifactId: str
+    name: str
+    description: str
+    parts: list[Part]
+    metadata: dict[str, Any]
+    extensions: list[str]
+
+
+class Status(TypedDict, total=False):
+    """A task's state, such as `TASK_STATE_COMPLETED`, and what the agent said about it."""
+
+    state: str
+    message: Message
+    timestamp: str
+
+
+class Task(TypedDict, total=False):
+    """A unit of work, and its record."""
+
+    id: str
+    contextId: str
+    status: Status
+    artifacts: list[Artifact]
+    history: list[Message]
+    metadata: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that the client attached, by its `content` or by a `url` that nobody has fetched."""
+
+    name: str
+    """Chosen by the client, so it is not safe as a path."""
+    media_type: str
+    content: bytes | None
+    url: str | None
+
+
+Content = str | Part
+
+
+def data(value: Any) -> Part:
+    """A part that holds any JSON value."""
+    return {"data": value}
+
+
+def file(content: bytes, name: str, media_type: str = "application/octet-stream") -> Part:
+    """A part that holds a file."""
+    return {"raw": base64.b64encode(content).decode(), "filename": name, "mediaType": media_type}
+
+
+def link(url: str, name: str = "", media_type: str = "") -> Part:
+    """A part that says where a file is."""
+    return {"url": url, "filename": name, "mediaType": media_type}
+
+
+def text_of(holder: Message | Artifact) -> str:
+    """The text of a message, a line for each part, or of an artifact, its chunks joined."""
+    separator = "" if "artifactId" in holder else "\n"
+    return separator.join([part["text"] for part in holder["parts"] if "text" in part])
+
+
+def files_of(message: Message) -> list[File]:
+    return [
+        File(
+            name=part.get("filename", ""),
+            media_type=part.get("mediaType", ""),
+            content=base64.b64decode(part["raw"]) if "raw" in part else None,
+            url=part.get("url"),
+        )
+        for part in message["parts"]
+        if "raw" in part or "url" in part
+    ]
+
+
+_KINDS = frozenset({"text", "raw", "url", "data"})
+
+
+def to_parts(contents: Iterable[Content]) -> list[Part]:
+    parts: list[Part] = []
+    for content in contents:
+        if isinstance(content, str):
+            parts.append({"text": content})
+        elif isinstance(content, dict) and len(_KINDS.intersection(content)) == 1:
+            parts.append(content)
+        else:
+            raise TypeError(
+                f"Content is a str or a part, but got {type(content).__name__}. "
+                "Make a part with taskkeep.data(), file() or link()."
+            )
+    return parts
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def encode(value: Any) -> bytes:
+    """Raises on what JSON in UTF-8 cannot hold, so that the server never gets a broken line."""
+    return _ENCODER.encode(value).encode()

@@ -1,0 +1,244 @@
+"""Speaks the server's `jsonl` protocol on stdin and stdout."""
+
+import asyncio
+import contextlib
+import io
+import itertools
+import json
+import os
+import select
+import sys
+import threading
+import time
+import traceback
+from typing import Any, Literal, cast
+
+from ._content import encode
+from ._sync import Agent, is_async, take_turn
+from ._turn import Line, ServerError
+
+_EXIT_GRACE_SECONDS = 2.0
+_BATCH_BYTES = 64 << 10
+
+
+def run(
+    agent: Agent,
+    *,
+    slots: int | None = None,
+    style: Literal["task", "hybrid", "message"] | None = None,
+    card: dict[str, Any] | None = None,
+) -> None:
+    """Take turns from the server until it closes stdin.
+
+    `slots` is how many run at once: 256 for an async agent and 32 for a plain one, unless given.
+    `card` is a partial A2A agent card. `taskkeep.toml` overrides it, and `style`.
+    """
+    if (protocol := os.environ.pop("TASKKEEP_PROTOCOL", None)) != "jsonl":
+        sys.exit(
+            'This agent needs protocol = "jsonl" in taskkeep.toml, or --protocol jsonl.'
+            if protocol
+            else "This is a taskkeep agent. Start it with `taskkeep serve` beside its "
+            f"taskkeep.toml, or with `taskkeep serve --protocol jsonl -- python3 {sys.argv[0]}`."
+        )
+    if slots is None:
+        slots = 256 if is_async(agent) else 32
+    if slots < 1:
+        raise ValueError(f"slots must be at least 1, but is {slots}.")
+    ready = {"type": "ready", "protocol": 1, "slots": slots, "style": style, "card": card}
+    incoming, outgoing = _take_stdio()
+    threading.Thread(target=_exit_after_hangup, args=(os.dup(incoming),), daemon=True).start()
+    asyncio.run(_serve(agent, {k: v for k, v in ready.items() if v}, incoming, outgoing))
+
+
+def _take_stdio() -> tuple[int, int]:
+    """Moves the protocol off descriptors 0 and 1, out of reach of prints and child processes."""
+    incoming, outgoing = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    return incoming, outgoing
+
+
+def _exit_after_hangup(incoming: int) -> None:
+    """Ends the process even if a turn blocks the event loop, or a thread will not stop."""
+    poller = select.poll()
+    poller.register(incoming, select.POLLHUP)
+    poller.poll()
+    time.sleep(_EXIT_GRACE_SECONDS)
+    os._exit(0)
+
+
+async def _serve(agent: Agent, ready: Line, incoming: int, outgoing: int) -> None:
+    loop = asyncio.get_running_loop()
+    writer = _Writer()
+    reader = _Reader(agent, writer)
+    output, _ = await loop.connect_write_pipe(lambda: writer, io.FileIO(outgoing, "w"))
+    # The line break ends anything that was printed before `run`.
+    writer.put(b"\n" + encode(ready))
+    await loop.connect_read_pipe(lambda: reader, io.FileIO(incoming))
+    await reader.closed.wait()
+    await reader.stop_all()
+    output.close()
+
+
+class _Writer(asyncio.Protocol):
+    """Sends the lines of one pass of the event loop in one write."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._batch = bytearray()
+        self._has_room = asyncio.Event()
+        self._has_room.set()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.WriteTransport, transport)
+
+    def pause_writing(self) -> None:
+        self._has_room.clear()
+
+    def resume_writing(self) -> None:
+        self._has_room.set()
+
+    def put(self, line: bytes) -> None:
+        if not self._batch:
+            self._loop.call_soon(self._flush)
+        self._batch += line
+        self._batch += b"\n"
+        if len(self._batch) >= _BATCH_BYTES:
+            self._flush()
+
+    async def drain(self) -> None:
+        # Always yields, so that the line is out before the agent blocks, and a cancel gets in.
+        await asyncio.sleep(0)
+        await self._has_room.wait()
+
+    def _flush(self) -> None:
+        batch, self._batch = self._batch, bytearray()
+        if batch and not self._transport.is_closing():
+            self._transport.write(batch)
+
+
+class _Link:
+    """One running turn."""
+
+    task: "asyncio.Task[None]"
+
+    def __init__(self, turn: str, writer: _Writer) -> None:
+        self.canceled = False
+        self.ended = False
+        self._turn = turn
+        self._writer = writer
+        self._requests: dict[int, asyncio.Future[Line]] = {}
+        self._request_ids = itertools.count(1)
+
+    def send(self, line: Line) -> None:
+        if self.canceled:
+            raise asyncio.CancelledError
+        if self.ended:
+            raise RuntimeError("This turn has ended. Await all of its work before returning.")
+        self._put(line)
+
+    async def drain(self) -> None:
+        await self._writer.drain()
+
+    async def request(self, line: Line) -> Any:
+        number = next(self._request_ids)
+        self.send({**line, "request": number})
+        pending = self._requests[number] = asyncio.get_running_loop().create_future()
+        result = await pending
+        if result.get("error") is not None:
+            raise ServerError(result["error"])
+        return result.get("value")
+
+    def resolve(self, result: Line) -> None:
+        pending = self._requests.pop(result["request"], None)
+        if pending and not pending.done():
+            pending.set_result(result)
+
+    def cancel(self) -> None:
+        if not self.canceled:
+            self.canceled = True
+            # Soon, not now: a task that is canceled before its first step never runs at all.
+            self.task.get_loop().call_soon(self._interrupt)
+
+    def _interrupt(self) -> None:
+        self.task.cancel()
+        self._drop_requests()
+
+    def end(self, line: Line) -> None:
+        self._put({"type": "stopped"} if self.canceled else line)
+        self.ended = True
+        self._drop_requests()
+
+    def _drop_requests(self) -> None:
+        for pending in self._requests.values():
+            pending.cancel()
+
+    def _put(self, line: Line) -> None:
+        self._writer.put(encode({"turn": self._turn, **line}))
+
+
+class _Reader(asyncio.Protocol):
+    """Starts, answers and cancels turns as the server's lines arrive."""
+
+    def __init__(self, agent: Agent, writer: _Writer) -> None:
+        self.closed = asyncio.Event()
+        self._agent = agent
+        self._on_loop = is_async(agent)
+        self._writer = writer
+        self._partial = bytearray()
+        self._links: dict[str, _Link] = {}
+
+    def data_received(self, data: bytes) -> None:
+        self._partial += data
+        # Only new bytes are searched, so a long line costs no more than its length.
+        if b"\n" in data:
+            *lines, self._partial = self._partial.split(b"\n")
+            for line in lines:
+                self._dispatch(_decode(line))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+
+    async def stop_all(self) -> None:
+        links = list(self._links.values())
+        for link in links:
+            link.cancel()
+        await asyncio.gather(*(link.task for link in links), return_exceptions=True)
+
+    def _dispatch(self, line: Line) -> None:
+        kind, turn = line["type"], line.get("turn", "")
+        if kind == "turn":
+            started = self._links[turn] = _Link(turn, self._writer)
+            started.task = asyncio.create_task(self._run(line, started))
+        elif link := self._links.get(turn):
+            if kind == "result":
+                link.resolve(line)
+            elif kind == "cancel":
+                link.cancel()
+
+    async def _run(self, given: Line, link: _Link) -> None:
+        try:
+            if "error" in given:
+                link.end({"type": "fail", "text": given["error"]})
+            else:
+                link.end(await take_turn(self._agent, self._on_loop, given, link))
+        except BaseException as error:  # even `sys.exit()` fails one task, and not its neighbours
+            link.end({"type": "fail", "text": "The agent hit an unexpected error."})
+            if not (link.canceled and isinstance(error, asyncio.CancelledError)):
+                with contextlib.suppress(OSError):
+                    report = traceback.format_exc()
+                    sys.stderr.write(f"Task {given.get('taskId')} failed:\n{report}")
+        finally:
+            del self._links[given["turn"]]
+
+
+def _decode(raw: bytearray) -> Line:
+    try:
+        return cast(Line, json.loads(raw))
+    except ValueError:
+        # Python refuses a huge integer. That must cost one turn, and not the process.
+        rough = json.loads(raw, parse_int=lambda digits: int(digits[:20]))
+        return {**rough, "error": "The input holds an integer with more digits than Python reads."}

@@ -1,0 +1,140 @@
+"""Calls an agent: an async one directly, and a plain one on a thread."""
+
+import asyncio
+import concurrent.futures
+import inspect
+import sys
+import threading
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any
+
+from ._content import Content, Task
+from ._turn import RECORDINGS, BaseTurn, Context, Ending, Line, Link, P, T, Turn
+
+# The server's slots are the limit: a canceled turn that will not stop must not starve the rest.
+_THREADS = concurrent.futures.ThreadPoolExecutor(sys.maxsize, "taskkeep-turn")
+
+
+class SyncTurn(BaseTurn):
+    """One run of a plain agent. Its methods are those of `Turn`, and they block."""
+
+    def __init__(self, given: Line, link: Link) -> None:
+        super().__init__(given)
+        self.canceled = threading.Event()
+        """Set on a cancel. From then on, each method raises `asyncio.CancelledError`."""
+        self._turn = Turn(given, link)
+        self._loop = asyncio.get_running_loop()
+        self._agent_thread: int | None = None
+        self._agent_recordings: tuple[list[bytes], ...] = ()
+
+    def write(self, text: str, *, artifact: str = "output", last: bool = False) -> None:
+        """Stream text onto the end of an artifact. Waits while the server is behind."""
+        self._block(self._turn.write(text, artifact=artifact, last=last))
+
+    def artifact(
+        self,
+        name: str,
+        content: Content,
+        *more: Content,
+        append: bool = False,
+        last: bool = True,
+        description: str = "",
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        """Set the whole of the artifact `name`, or with `append` add to it."""
+        call = self._turn.artifact(
+            name,
+            content,
+            *more,
+            append=append,
+            last=last,
+            description=description,
+            metadata=metadata,
+        )
+        self._block(call)
+
+    def status(self, *note: Content, metadata: dict[str, Any] | None = None) -> None:
+        """Report progress."""
+        self._block(self._turn.status(*note, metadata=metadata))
+
+    def save(self, state: Any) -> None:
+        """Store a checkpoint. After a crash the turn gets it, with the output as it is now."""
+        self._block(self._turn.save(state))
+
+    def step(self, name: str, work: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call `work` and store its result, which must be JSON. A retry of this turn skips it."""
+        value: T
+        if saved := self._block(self._turn._begin_step(name)):
+            value = saved["value"]
+            return value
+        try:
+            with self._turn._recording(name) as chunks:
+                self._share_recordings()
+                value = work(*args, **kwargs)
+                value = self._block(self._turn._finish_step(name, value, chunks))
+                return value
+        finally:
+            self._share_recordings()
+
+    def read_task(self, task_id: str) -> Task | None:
+        """A task of the same owner, with its artifacts, or None if there is none."""
+        return self._block(self._turn.read_task(task_id))
+
+    def read_context(self) -> Context:
+        """What was said and done in this context, without this turn's own message."""
+        return self._block(self._turn.read_context())
+
+    def _share_recordings(self) -> None:
+        """A thread that a step starts inherits no context, yet what it writes is that step's."""
+        if threading.get_ident() == self._agent_thread:
+            self._agent_recordings = RECORDINGS.get()
+
+    def _block(self, call: Coroutine[Any, Any, T]) -> T:
+        if self.canceled.is_set():
+            call.close()
+            raise asyncio.CancelledError
+        token = RECORDINGS.set((*self._inherited_recordings(), *RECORDINGS.get()))
+        try:
+            return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+        except concurrent.futures.CancelledError:
+            raise asyncio.CancelledError from None
+        finally:
+            RECORDINGS.reset(token)
+
+    def _inherited_recordings(self) -> list[list[bytes]]:
+        own = RECORDINGS.get()
+        return [each for each in self._agent_recordings if not any(each is mine for mine in own)]
+
+    async def _run(self, agent: Callable[["SyncTurn"], Ending]) -> Ending:
+        def on_thread() -> Ending:
+            self._agent_thread = threading.get_ident()
+            return agent(self)
+
+        running = self._loop.run_in_executor(_THREADS, on_thread)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            self.canceled.set()
+            return await running
+
+
+Agent = Callable[[Turn], Awaitable[Ending]] | Callable[[SyncTurn], Ending]
+"""A function that takes a turn and returns its ending."""
+
+
+def is_async(agent: Agent) -> bool:
+    return any(map(inspect.iscoroutinefunction, (agent, type(agent).__call__)))
+
+
+async def take_turn(agent: Callable[[Any], Any], on_loop: bool, given: Line, link: Link) -> Line:
+    """Runs one attempt, and returns the line that ends it."""
+    ending = await (agent(Turn(given, link)) if on_loop else SyncTurn(given, link)._run(agent))
+    if inspect.iscoroutine(ending):
+        ending.close()
+        raise TypeError("The agent returned a coroutine. Pass the `async def` function itself.")
+    if not isinstance(ending, Ending):
+        raise TypeError(
+            f"The agent returned {type(ending).__name__}. It must return an ending, "
+            "as in `return turn.complete()` or `return turn.ask(...)`."
+        )
+    return ending.line

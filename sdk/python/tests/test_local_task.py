@@ -1,0 +1,179 @@
+import asyncio
+import concurrent.futures
+import datetime
+
+import pytest
+
+import taskkeep
+from taskkeep.testing import LocalTask
+
+
+class Crash(Exception):
+    pass
+
+
+def crash_on(turn, *attempts):
+    if turn.attempt in attempts:
+        raise Crash
+
+
+def retried(task, times):
+    """Sends a message, expects `times` crashes, and returns the task after the last retry."""
+    with pytest.raises(Crash):
+        task.send("go")
+    for _ in range(times - 1):
+        with pytest.raises(Crash):
+            task.retry()
+    return task.retry()
+
+
+def test_each_pause_leads_to_a_turn_with_its_reason_and_checkpoint():
+    async def agent(turn):
+        await turn.write(f"{turn.reason} {turn.checkpoint} {turn.text} {turn.credential};")
+        return {
+            "start": turn.ask("Who?", checkpoint=0),
+            "answer": turn.need_auth("Sign in"),
+            "authorized": turn.wait(datetime.timedelta(days=1), checkpoint=[2]),
+            "timer": turn.complete("Done"),
+        }[turn.reason]
+
+    task = LocalTask(agent).send("a")
+    assert (task.state, task.said) == ("input-required", "Who?")
+    assert task.send("b").state == "auth-required"
+    assert task.authorize("key").wait_seconds == 86400
+    assert (task.wake().state, task.said) == ("completed", "Done")
+    assert task.output == "start None a None;answer 0 b None;authorized 0 b key;timer [2] b None;"
+    with pytest.raises(RuntimeError, match="completed, and is not waiting for a message"):
+        task.send("c")
+
+
+def test_parts_come_in_and_go_out():
+    def agent(turn):
+        attached, linked = turn.files
+        assert (linked.url, linked.content) == ("https://example.com/a", None)
+        turn.status("Reading", taskkeep.data(1))
+        turn.artifact("copy", taskkeep.file(attached.content[::-1], attached.name))
+        return turn.reply(f"{turn.text}|{turn.data}")
+
+    parts = [taskkeep.file(b"\xff\x00", "a.bin"), taskkeep.link("https://example.com/a")]
+    task = LocalTask(agent).send("one", "two", taskkeep.data(2**70), *parts)
+    assert (task.said, task.notes) == (f"one\ntwo|{2**70}", ["Reading"])
+    assert task.artifacts["copy"]["parts"] == [taskkeep.file(b"\x00\xff", "a.bin")]
+
+
+def test_earlier_work_can_be_read():
+    async def agent(turn):
+        assert await turn.read_task("unknown") is None
+        assert await turn.read_context() == {"messages": [said], "tasks": [earlier]}
+        return turn.reply(taskkeep.text_of((await turn.read_task("t"))["artifacts"][0]))
+
+    said = {"role": "ROLE_USER", "parts": [{"text": "before"}]}
+    artifact = {"artifactId": "a", "parts": [{"text": "ch"}, {"text": "unks"}]}
+    earlier = {"id": "t", "artifacts": [artifact]}
+    assert LocalTask(agent, messages=[said], tasks=[earlier]).send("x").said == "chunks"
+
+
+def test_a_step_gives_the_same_value_when_it_runs_and_when_it_is_skipped():
+    calls, seen = [], []
+
+    async def agent(turn):
+        seen.append(await turn.step("pair", lambda: calls.append(1) or (1, {2: None})))
+        await turn.step("nothing", calls.append, 2)
+        crash_on(turn, 1)
+        return turn.complete()
+
+    retried(LocalTask(agent), 1)
+    assert (calls, seen) == ([1, 2], [[1, {"2": None}]] * 2)
+
+
+def test_nested_and_concurrent_steps_each_replay_their_own_output():
+    calls = []
+
+    async def agent(turn):
+        async def spell(word):
+            calls.append(word)
+            for letter in word:
+                await turn.write(letter, artifact=word)
+
+        async def both():
+            await asyncio.gather(turn.step("a", spell, "left"), turn.step("b", spell, "right"))
+            crash_on(turn, 1)
+
+        await turn.step("both", both)
+        crash_on(turn, 2)
+        return turn.complete()
+
+    assert retried(LocalTask(agent), 2).output == "leftright"
+    assert calls == ["left", "right"]
+
+
+def test_a_step_replays_data_as_it_was_when_written():
+    async def agent(turn):
+        async def count():
+            value = []
+            for number in range(2):
+                value.append(number)
+                await turn.artifact("a", taskkeep.data(value), append=True)
+
+        await turn.step("count", count)
+        crash_on(turn, 1)
+        return turn.complete()
+
+    parts = retried(LocalTask(agent), 1).artifacts["a"]["parts"]
+    assert parts == [{"data": [0]}, {"data": [0, 1]}]
+
+
+def test_a_plain_step_owns_what_its_threads_write():
+    def agent(turn):
+        def fan_out():
+            with concurrent.futures.ThreadPoolExecutor() as pool:
+                pool.submit(turn.write, "a").result()
+                pool.submit(turn.step, "inner", turn.write, "b").result()
+
+        turn.step("outer", fan_out)
+        turn.write("c")
+        crash_on(turn, 1)
+        return turn.complete()
+
+    assert retried(LocalTask(agent), 1).output == "abc"
+
+
+async def repeats_a_step(turn):
+    await turn.step("a", int)
+    await turn.step("a", int)
+
+
+async def saves_in_a_writing_step(turn):
+    async def work():
+        await turn.write("x")
+        await turn.save(1)
+
+    await turn.step("a", work)
+
+
+async def forgets_to_return(turn):
+    turn.ask("Who?")
+
+
+@pytest.mark.parametrize(
+    ("agent", "problem"),
+    [
+        (repeats_a_step, "Step 'a' already ran"),
+        (saves_in_a_writing_step, "Cannot save while step 'a' is writing"),
+        (forgets_to_return, "returned NoneType. It must return an ending"),
+        (lambda turn: forgets_to_return(turn), "Pass the `async def` function itself"),
+        (lambda turn: turn.reply({"price": 1}), r"Make a part with taskkeep.data\(\)"),
+        (lambda turn: turn.reply(taskkeep.data(float("nan"))), "not JSON compliant"),
+        (lambda turn: turn.step("a", set), "set is not JSON serializable"),
+    ],
+)
+def test_a_mistake_is_named(agent, problem):
+    with pytest.raises((TypeError, ValueError, RuntimeError), match=problem):
+        LocalTask(agent).send("go")
+
+
+def test_it_works_inside_an_async_test():
+    async def test():
+        return LocalTask(lambda turn: turn.reject("No")).send("go").state
+
+    assert asyncio.run(test()) == "rejected"

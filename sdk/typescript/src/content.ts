@@ -1,0 +1,101 @@
+/** Messages, artifacts and their parts, as A2A 1.0 spells them in JSON. */
+
+export type Metadata = Record<string, unknown>;
+
+/** One piece of content. It has exactly one of `text`, `raw`, `url` and `data`. */
+export interface Part {
+  text?: string;
+  raw?: string;
+  url?: string;
+  data?: unknown;
+  filename?: string;
+  mediaType?: string;
+  metadata?: Metadata;
+}
+
+/** One thing that the client or the agent said. */
+export interface Message {
+  messageId: string;
+  contextId?: string;
+  taskId?: string;
+  role: "ROLE_USER" | "ROLE_AGENT";
+  parts: Part[];
+  metadata?: Metadata;
+  extensions?: string[];
+  referenceTaskIds?: string[];
+}
+
+/** One output of a task. */
+export interface Artifact {
+  artifactId: string;
+  name?: string;
+  description?: string;
+  parts: Part[];
+  metadata?: Metadata;
+  extensions?: string[];
+}
+
+/** A unit of work, and its record. */
+export interface Task {
+  id: string;
+  contextId?: string;
+  status: { state: string; message?: Message; timestamp?: string };
+  artifacts?: Artifact[];
+  history?: Message[];
+  metadata?: Metadata;
+}
+
+/** A file that the client attached, by its `content` or by a `url` that nobody has fetched. */
+export interface Attachment {
+  /** Chosen by the client, so it is not safe as a path. */
+  name: string;
+  mediaType: string;
+  content?: Buffer;
+  url?: string;
+}
+
+/** Text, a part, or a list of them. */
+export type Content = string | Part | readonly (string | Part)[];
+
+/** A part that holds any JSON value. */
+export function data(value: unknown): Part {
+  return { data: value ?? null };
+}
+
+/** A part that holds a file. */
+export function file(
+  content: Uint8Array,
+  name: string,
+  mediaType = "application/octet-stream",
+): Part {
+  return { raw: Buffer.from(content).toString("base64"), filename: name, mediaType };
+}
+
+/** A part that says where a file is. */
+export function link(url: string, name = "", mediaType = ""): Part {
+  return { url, filename: name, mediaType };
+}
+
+/** The text of a message, a line for each part, or of an artifact, its chunks joined. */
+export function textOf(holder: { parts: Part[] }): string {
+  return holder.parts.flatMap((part) => part.text ?? []).join("artifactId" in holder ? "" : "\n");
+}
+
+export function attachmentsOf(message: Message): Attachment[] {
+  return message.parts.flatMap(({ raw, url, filename: name = "", mediaType = "" }) => {
+    if (raw !== undefined) return { name, mediaType, content: Buffer.from(raw, "base64") };
+    return url === undefined ? [] : { name, mediaType, url };
+  });
+}
+
+const KINDS = ["text", "raw", "url", "data"] as const;
+
+export function toParts(content: Content): Part[] {
+  return [content].flat().map((each) => {
+    // Half of a surrogate pair, as `slice` can leave, has no UTF-8.
+    if (typeof each === "string") return { text: each.toWellFormed() };
+    const part = Object(each) as Part;
+    if (KINDS.filter((kind) => part[kind] !== undefined).length === 1) return part;
+    throw new TypeError("Content is a string or a part. Make one with data(), file() or link().");
+  });
+}

@@ -1,0 +1,156 @@
+/** Speaks the server's `jsonl` protocol on stdin and stdout. */
+
+import { setTimeout } from "node:timers/promises";
+
+import { decode, encode } from "./json.ts";
+import { readLines, takeStdio, Writer } from "./pipes.ts";
+import { ServerError, takeTurn } from "./turn.ts";
+import type { Act, Agent, Given, LastLine, Link } from "./turn.ts";
+
+const EXIT_GRACE_MS = 2000;
+
+/** `taskkeep.toml` overrides `style` and `card`. */
+export interface Options {
+  /** How many turns run at once: 256 unless given. */
+  slots?: number;
+  style?: "task" | "hybrid" | "message";
+  /** A partial A2A agent card. */
+  card?: Record<string, unknown>;
+}
+
+interface Result {
+  request: number;
+  value?: unknown;
+  error?: string;
+}
+
+type Incoming = { turn: string } & (
+  | ({ type: "turn" } & Given)
+  | ({ type: "result" } & Result)
+  | { type: "cancel"; reason: string }
+);
+
+/** Take turns from the server until it closes stdin, and then exit. */
+export function run<State>(agent: Agent<State>, { slots = 256, style, card }: Options = {}): void {
+  requireServer();
+  if (!Number.isInteger(slots) || slots < 1) throw new RangeError("slots must be at least 1.");
+  const { input, output } = takeStdio();
+  const writer = new Writer(output);
+  const links = new Map<string, StdioLink>();
+
+  // A promise that one turn forgot must not take down its neighbours.
+  process.on("unhandledRejection", (error) => {
+    if (!isAbort(error)) console.error("Unhandled rejection:", error);
+  });
+  output.on("error", () => process.exit(0));
+  // The line break ends anything that was printed before `run`.
+  writer.put(`\n${encode({ type: "ready", protocol: 1, slots, style, card })}`);
+
+  readLines(input, (text) => {
+    const line = decode(text) as Incoming;
+    switch (line.type) {
+      case "turn": {
+        const link = new StdioLink(line.turn, writer);
+        links.set(line.turn, link);
+        link.done = link.run(agent, line).finally(() => links.delete(line.turn));
+        break;
+      }
+      case "result":
+        links.get(line.turn)?.resolve(line);
+        break;
+      case "cancel":
+        links.get(line.turn)?.cancel(line.reason);
+    }
+  });
+  input.on("close", () => {
+    for (const link of links.values()) link.cancel("shutdown");
+    const stopped = Promise.all([...links.values()].map((link) => link.done));
+    void Promise.race([stopped, setTimeout(EXIT_GRACE_MS)]).then(() => process.exit(0));
+  });
+}
+
+function requireServer(): void {
+  const protocol = process.env.TASKKEEP_PROTOCOL;
+  delete process.env.TASKKEEP_PROTOCOL;
+  if (protocol === "jsonl") return;
+  console.error(
+    protocol
+      ? 'This agent needs protocol = "jsonl" in taskkeep.toml, or --protocol jsonl.'
+      : "This is a taskkeep agent. Start it with `taskkeep serve` beside its taskkeep.toml, " +
+          "or with `taskkeep serve --protocol jsonl -- COMMAND`.",
+  );
+  process.exit(1);
+}
+
+function isAbort(error: unknown): boolean {
+  return error instanceof Error && error.name === "AbortError";
+}
+
+/** One running turn. */
+class StdioLink implements Link {
+  done = Promise.resolve();
+  readonly #turn: string;
+  readonly #writer: Writer;
+  readonly #abort = new AbortController();
+  readonly #requests = new Map<number, (result: Result) => void>();
+  #lastRequest = 0;
+  #canceled = false;
+  #ended = false;
+
+  constructor(turn: string, writer: Writer) {
+    this.#turn = turn;
+    this.#writer = writer;
+  }
+
+  get signal(): AbortSignal {
+    return this.#abort.signal;
+  }
+
+  async run<State>(agent: Agent<State>, given: Given): Promise<void> {
+    try {
+      this.#end(await takeTurn(agent, given, this));
+    } catch (error) {
+      this.#end({ type: "fail", parts: [{ text: "The agent hit an unexpected error." }] });
+      if (!(this.#canceled && isAbort(error))) console.error("Task %s failed:", given.taskId, error);
+    }
+  }
+
+  send(act: Act & { request?: number }): void {
+    this.#throwIfCanceled();
+    if (this.#ended) throw new Error("This turn has ended. Await all of its work before returning.");
+    this.#writer.put(encode({ turn: this.#turn, ...act }));
+  }
+
+  drain(): Promise<void> {
+    return this.#writer.drain();
+  }
+
+  async request(act: Act): Promise<unknown> {
+    const request = ++this.#lastRequest;
+    this.send({ ...act, request });
+    const result = await new Promise<Result>((resolve) => this.#requests.set(request, resolve));
+    this.#throwIfCanceled();
+    if (typeof result.error === "string") throw new ServerError(result.error);
+    return result.value ?? null;
+  }
+
+  resolve(result: Result): void {
+    this.#requests.get(result.request)?.(result);
+    this.#requests.delete(result.request);
+  }
+
+  cancel(reason: string): void {
+    this.#canceled = true;
+    this.#abort.abort(new DOMException(`The turn was stopped: ${reason}.`, "AbortError"));
+    for (const request of this.#requests.keys()) this.resolve({ request });
+  }
+
+  #throwIfCanceled(): void {
+    if (this.#canceled) this.signal.throwIfAborted();
+  }
+
+  #end(line: LastLine): void {
+    this.#writer.put(encode({ turn: this.#turn, ...(this.#canceled ? { type: "stopped" } : line) }));
+    this.#ended = true;
+  }
+}

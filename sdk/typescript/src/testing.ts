@@ -1,0 +1,201 @@
+/**
+ * Unit-test an agent with no server.
+ *
+ * ```ts
+ * const task = await new LocalTask(agent).send("a kite");
+ * assert.equal(task.said, "Who is it for?");
+ * await task.send("Ada");
+ * assert.equal(task.output, "A kite for Ada.");
+ * ```
+ *
+ * @module
+ */
+
+import { randomUUID } from "node:crypto";
+
+import { textOf, toParts } from "./content.ts";
+import type { Artifact, Content, Message, Part, Task } from "./content.ts";
+import { roundTrip } from "./json.ts";
+import { takeTurn } from "./turn.ts";
+import type { Act, Agent, Given, Link, SavedStep } from "./turn.ts";
+
+const STATES = {
+  complete: "completed",
+  reply: "completed",
+  reject: "rejected",
+  fail: "failed",
+  ask: "input-required",
+  need_auth: "auth-required",
+  wait: "working",
+} as const;
+
+/** `messages` and `tasks` are the earlier work that the agent can read. */
+export interface Surroundings {
+  owner?: string;
+  messages?: Message[];
+  tasks?: Task[];
+}
+
+/**
+ * One task, in memory. Each method runs one turn, and returns the task.
+ *
+ * An exception in the agent is thrown in the test. It stands for a crash: `retry()` goes on.
+ */
+export class LocalTask<State = unknown> {
+  readonly id = randomUUID();
+  readonly contextId = randomUUID();
+  state: "submitted" | (typeof STATES)[keyof typeof STATES] = "submitted";
+  /** The text of the last ending: a question, a reply or last words. */
+  said = "";
+  /** The text of each progress report. */
+  readonly notes: string[] = [];
+  artifacts = new Map<string, Artifact>();
+  readonly history: Message[] = [];
+  checkpoint: State | null = null;
+  /** Set if the last turn ended with `wait`. */
+  waitSeconds: number | undefined;
+
+  readonly #agent: Agent<State>;
+  readonly #surroundings: Surroundings;
+  #unfinished: LocalTurn<State> | undefined;
+
+  constructor(agent: Agent<State>, surroundings: Surroundings = {}) {
+    this.#agent = agent;
+    this.#surroundings = surroundings;
+  }
+
+  /** The text of all the artifacts. */
+  get output(): string {
+    return [...this.artifacts.values()].map(textOf).join("");
+  }
+
+  /** Start the task, or answer its pause. */
+  async send(content: Content): Promise<this> {
+    const isNew = this.state === "submitted";
+    if (!isNew && !this.state.endsWith("-required")) throw this.#notWaitingFor("a message");
+    this.#say("ROLE_USER", toParts(content));
+    return this.#start(isNew ? "start" : "answer");
+  }
+
+  /** Answer `needAuth`. */
+  async authorize(credential: string): Promise<this> {
+    if (this.state !== "auth-required") throw this.#notWaitingFor("a credential");
+    return this.#start("authorized", credential);
+  }
+
+  /** Let the time of a `wait` pass. */
+  async wake(): Promise<this> {
+    if (this.waitSeconds === undefined) throw this.#notWaitingFor("a timer");
+    return this.#start("timer");
+  }
+
+  /** After an exception or a `fail` with `retry`, run the turn again from its checkpoint. */
+  async retry(): Promise<this> {
+    if (!this.#unfinished) throw this.#notWaitingFor("a retry");
+    return this.#attempt(this.#unfinished);
+  }
+
+  #notWaitingFor(what: string): Error {
+    return new Error(`The task is ${this.state}, and is not waiting for ${what}.`);
+  }
+
+  #say(role: Message["role"], parts: Part[]): void {
+    this.history.push({ messageId: randomUUID(), role, parts });
+  }
+
+  #start(reason: Given["reason"], credential?: string): Promise<this> {
+    const message = this.history.findLast(({ role }) => role === "ROLE_USER");
+    if (!message) throw this.#notWaitingFor("a turn");
+    const given = {
+      taskId: this.id,
+      contextId: this.contextId,
+      owner: this.#surroundings.owner ?? "tester",
+      reason,
+      credential,
+      attempt: 0,
+      idempotencyKey: randomUUID(),
+      message,
+      history: this.history.slice(0, this.history.indexOf(message)),
+    };
+    [this.state, this.said, this.waitSeconds] = ["working", "", undefined];
+    return this.#attempt(new LocalTurn(this, given, this.#surroundings));
+  }
+
+  async #attempt(turn: LocalTurn<State>): Promise<this> {
+    this.#unfinished = turn;
+    const ending = roundTrip(await takeTurn(this.#agent, turn.beginAttempt(), turn));
+    const { parts = [] } = ending;
+    this.said = textOf({ parts });
+    if (!ending.retry) {
+      this.#unfinished = undefined;
+      this.state = STATES[ending.type];
+      this.checkpoint = (ending.checkpoint ?? this.checkpoint) as State | null;
+      this.waitSeconds = ending.seconds;
+      if (parts.length > 0) this.#say("ROLE_AGENT", parts);
+    }
+    return this;
+  }
+}
+
+/** Stands in for the server through the attempts of one turn. */
+class LocalTurn<State> implements Link {
+  readonly signal = new AbortController().signal;
+  readonly #task: LocalTask<State>;
+  readonly #given: Given;
+  readonly #surroundings: Surroundings;
+  readonly #steps = new Map<string, SavedStep>();
+  #stepsOfAttempt: SavedStep[] = [];
+  #artifactsAtCheckpoint: Map<string, Artifact>;
+
+  constructor(task: LocalTask<State>, given: Given, surroundings: Surroundings) {
+    this.#task = task;
+    this.#given = given;
+    this.#surroundings = surroundings;
+    this.#artifactsAtCheckpoint = structuredClone(task.artifacts);
+  }
+
+  beginAttempt(): Given {
+    this.#given.attempt += 1;
+    this.#stepsOfAttempt = [];
+    this.#task.artifacts = structuredClone(this.#artifactsAtCheckpoint);
+    const steps = Object.fromEntries(this.#steps);
+    return roundTrip({ ...this.#given, steps, checkpoint: this.#task.checkpoint });
+  }
+
+  send(sent: Act): void {
+    const [task, act] = [this.#task, roundTrip(sent)];
+    if (act.type === "status") {
+      task.notes.push(textOf(act));
+    } else if (act.type === "artifact") {
+      const chunk = act.artifact;
+      const whole = act.append ? task.artifacts.get(chunk.artifactId) : undefined;
+      whole?.parts.push(...chunk.parts);
+      if (!whole) task.artifacts.set(chunk.artifactId, chunk);
+      else if (chunk.metadata) whole.metadata = { ...whole.metadata, ...chunk.metadata };
+    } else if (act.type === "step") {
+      const step = { value: act.value, chunks: act.chunks };
+      this.#steps.set(act.name, step);
+      this.#stepsOfAttempt.push(step);
+    } else if (act.type === "checkpoint") {
+      task.checkpoint = act.state as State;
+      this.#given.resumed = true;
+      this.#artifactsAtCheckpoint = structuredClone(task.artifacts);
+      for (const step of this.#stepsOfAttempt) step.chunks = [];
+    }
+  }
+
+  drain(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  request(act: Act): Promise<unknown> {
+    this.send(act);
+    if (act.type !== "read") return Promise.resolve(null);
+    const { messages = [], tasks = [] } = this.#surroundings;
+    const own = this.#task.history.filter((said) => said !== this.#given.message);
+    const value = act.context
+      ? { messages: [...messages, ...own], tasks }
+      : (tasks.find(({ id }) => id === act.task) ?? null);
+    return Promise.resolve(roundTrip(value));
+  }
+}

@@ -1,0 +1,113 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { data, file, link, textOf } from "../src/index.ts";
+import { decode, encode } from "../src/json.ts";
+import { LocalTask } from "../src/testing.ts";
+
+function crashOn(turn, attempt) {
+  if (turn.attempt === attempt) throw new Error("crash");
+}
+
+async function retried(task, times) {
+  await assert.rejects(task.send("go"), /crash/);
+  for (let done = 1; done < times; done++) await assert.rejects(task.retry(), /crash/);
+  return task.retry();
+}
+
+test("each pause leads to a turn with its reason and checkpoint", async () => {
+  const task = new LocalTask(async (turn) => {
+    await turn.write(`${turn.reason} ${turn.checkpoint} ${turn.text} ${turn.credential ?? "-"};`);
+    return {
+      start: turn.ask("Who?", { checkpoint: 0 }),
+      answer: turn.needAuth("Sign in"),
+      authorized: turn.wait({ seconds: 60, checkpoint: 2 }),
+      timer: turn.complete("Done"),
+    }[turn.reason];
+  });
+  await task.send("a");
+  assert.deepEqual([task.state, task.said], ["input-required", "Who?"]);
+  assert.equal((await task.send("b")).state, "auth-required");
+  assert.equal((await task.authorize("key")).waitSeconds, 60);
+  assert.deepEqual([(await task.wake()).state, task.said], ["completed", "Done"]);
+  assert.equal(task.output, "start null a -;answer 0 b -;authorized 0 b key;timer 2 b -;");
+  await assert.rejects(task.send("c"), /completed, and is not waiting for a message/);
+});
+
+test("parts come in and go out", async () => {
+  const task = new LocalTask(async (turn) => {
+    const [attached, linked] = turn.files;
+    assert.deepEqual([linked.url, linked.content], ["https://example.com/a", undefined]);
+    await turn.status(["Reading", "🙂".slice(0, 1)]);
+    await turn.artifact("copy", file(attached.content.reverse(), attached.name));
+    return turn.reply(`${turn.text}|${turn.data + 1n}`);
+  });
+  const files = [file(Uint8Array.of(255, 0), "a.bin"), link("https://example.com/a")];
+  await task.send(["one", "two", data(2n ** 70n), ...files]);
+  assert.deepEqual([task.said, task.notes], [`one\ntwo|${2n ** 70n + 1n}`, ["Reading\n\ufffd"]]);
+  assert.deepEqual(task.artifacts.get("copy").parts, [file(Uint8Array.of(0, 255), "a.bin")]);
+});
+
+test("earlier work can be read", async () => {
+  const messages = [{ role: "ROLE_USER", parts: [{ text: "before" }] }];
+  const artifact = { artifactId: "a", parts: [{ text: "ch" }, { text: "unks" }] };
+  const tasks = [{ id: "t", artifacts: [artifact] }];
+  const agent = async (turn) => {
+    assert.equal(await turn.readTask("unknown"), null);
+    assert.deepEqual(await turn.readContext(), { messages, tasks });
+    return turn.reply(textOf((await turn.readTask("t")).artifacts[0]));
+  };
+  assert.equal((await new LocalTask(agent, { messages, tasks }).send("x")).said, "chunks");
+});
+
+test("a step gives the same value when it runs and when it is skipped", async () => {
+  const [calls, seen] = [[], []];
+  const agent = async (turn) => {
+    seen.push(await turn.step("constructor", () => calls.push(1) && new Date(0)));
+    seen.push(await turn.step("nothing", () => void calls.push(2)));
+    crashOn(turn, 1);
+    return turn.complete();
+  };
+  await retried(new LocalTask(agent), 1);
+  const once = ["1970-01-01T00:00:00.000Z", null];
+  assert.deepEqual({ calls, seen }, { calls: [1, 2], seen: [...once, ...once] });
+});
+
+test("nested and concurrent steps each replay their own output", async () => {
+  const calls = [];
+  const agent = async (turn) => {
+    const spell = (word) =>
+      turn.step(word, async () => {
+        calls.push(word);
+        for (const letter of word) await turn.write(letter, { artifact: word });
+      });
+    await turn.step("both", async () => {
+      await Promise.all([spell("left"), spell("right")]);
+      crashOn(turn, 1);
+    });
+    crashOn(turn, 2);
+    return turn.complete();
+  };
+  assert.equal((await retried(new LocalTask(agent), 2)).output, "leftright");
+  assert.deepEqual(calls, ["left", "right"]);
+});
+
+test("a mistake is named", async () => {
+  const mistakes = [
+    [(turn) => turn.step("a", () => turn.step("a", Number)), /Step "a" already ran/],
+    [(turn) => turn.step("a", () => turn.write("x").then(() => turn.save(1))), /"a" is writing/],
+    [(turn) => void turn.ask("Who?"), /returned undefined. It must return an ending/],
+    [(turn) => turn.reply({ price: 1 }), /Make one with data\(\)/],
+    [(turn) => turn.wait(5), /wait needs { seconds }/],
+  ];
+  for (const [agent, problem] of mistakes) {
+    await assert.rejects(new LocalTask(agent).send("go"), problem);
+  }
+});
+
+test("only integers that a number cannot hold become bigints", () => {
+  const text = String.raw`[9007199254740991,-9007199254740993,0.12345678901234566,1e+21,"\\",9007199254740993,"\":9007199254740993"]`;
+  const value = [2 ** 53 - 1, -(2n ** 53n) - 1n, 0.12345678901234566, 1e21, "\\", 2n ** 53n + 1n];
+  assert.deepEqual(decode(text), [...value, '":9007199254740993']);
+  assert.equal(encode(decode(text)), text);
+});
