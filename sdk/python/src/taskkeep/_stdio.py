@@ -226,7 +226,7 @@ class _Reader(asyncio.Protocol):
             else:
                 link.end(await take_turn(self._agent, self._on_loop, given, link))
         except BaseException as error:  # even `sys.exit()` fails one task, and not its neighbours
-            link.end({"type": "fail", "text": "The agent hit an unexpected error."})
+            link.end({"type": "fail", "parts": [{"text": "The agent hit an unexpected error."}]})
             if not (link.canceled and isinstance(error, asyncio.CancelledError)):
                 with contextlib.suppress(OSError):
                     report = traceback.format_exc()

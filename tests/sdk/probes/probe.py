@@ -1,0 +1,94 @@
+"""Does what the first line of each message names. probe.mjs is its twin."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import taskkeep
+
+
+def mark(name):
+    with Path(name).open("a") as marks:
+        marks.write("x")
+
+
+async def steps(turn):
+    """Dies at another point in each of four attempts."""
+
+    async def work(name):
+        mark(name)
+        await turn.write(name)
+        return name.upper()
+
+    def die_on(attempt):
+        if turn.attempt == attempt:
+            os._exit(1)
+
+    first = await turn.step("a", work, "a")
+    die_on(1)
+    await turn.save("after a")
+    die_on(3)
+    second = await turn.step("b", work, "b")
+    die_on(2)
+    await turn.write(f" {first}{second} {turn.attempt}")
+    return turn.complete()
+
+
+async def agent(turn):
+    match turn.text.partition("\n")[0]:
+        case "echo":
+            await turn.artifact("echo", *turn.message["parts"])
+        case "noise":
+            print('{"type": "ready"} printed', end="")
+            subprocess.run(["sh", "-c", "cat; printf 'from a child'"], check=True)
+        case "raise":
+            raise ValueError("secret detail")
+        case "unsendable":
+            circle = []
+            circle.append(circle)
+            return turn.ask("Well?", checkpoint=circle)
+        case "exit":
+            sys.exit(1)
+        case "hang":
+            try:
+                await turn.status("hanging")
+                await asyncio.Event().wait()
+            finally:
+                mark("cleaned")
+        case "block":
+            await turn.status("blocking")
+            time.sleep(600)
+        case "flood":
+            for _ in range(200):
+                await turn.write("x" * 65536)
+                mark("flooded")
+        case "read":
+            found = [await turn.read_task(turn.data), await turn.read_context()]
+            return turn.reply(taskkeep.data(found))
+        case "pauses" if turn.reason == "start":
+            return turn.need_auth("Sign in", checkpoint=1)
+        case "pauses" if turn.reason == "authorized":
+            return turn.wait(0.01, checkpoint=[turn.checkpoint, len(turn.credential)])
+        case "pauses":
+            return turn.reject(taskkeep.data(turn.checkpoint))
+        case "steps":
+            return await steps(turn)
+    return turn.complete()
+
+
+def plain_agent(turn):
+    while turn.text == "hang":
+        try:
+            turn.status("hanging")
+            turn.canceled.wait()
+        except asyncio.CancelledError:
+            mark("cleaned")
+            raise
+    return turn.complete()
+
+
+print("before run", end="", flush=True)
+taskkeep.run(plain_agent if "plain" in sys.argv else agent, slots=7, card={"version": "7.0"})
