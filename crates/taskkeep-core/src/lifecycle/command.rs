@@ -38,7 +38,10 @@ pub enum Command {
         changed: bool,
     },
     /// The agent saves the result of a step.
-    Step,
+    Step {
+        /// Whether no earlier attempt saved it.
+        new: bool,
+    },
     /// The turn ends.
     End(Ending),
 }
@@ -146,6 +149,10 @@ impl Style {
         use crate::{Error, ErrorKind};
         let refuse = |kind, text: String| FirstAct::Refuse(Error::new(kind, text));
         match (self, act) {
+            (_, Command::End(Ending::Reply(parts))) if parts.is_empty() => refuse(
+                ErrorKind::InvalidAgentResponse,
+                "The agent's reply has no parts.".into(),
+            ),
             (_, Command::End(Ending::Reply(parts))) => FirstAct::Reply(parts),
             (_, Command::End(Ending::Crash { reason, .. })) => refuse(
                 ErrorKind::Unavailable,

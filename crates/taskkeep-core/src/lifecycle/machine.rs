@@ -89,8 +89,8 @@ impl Record {
                 self.turn.progressed |= changed;
                 Ok(None)
             }
-            (Command::Step, Phase::Running) => {
-                self.turn.progressed = true;
+            (Command::Step { new }, Phase::Running) => {
+                self.turn.progressed |= new;
                 Ok(None)
             }
             (Command::End(ending), Phase::Running) => Ok(self.end(ending, policy, now)),

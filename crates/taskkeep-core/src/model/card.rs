@@ -1,5 +1,6 @@
 //! The agent card: what an agent does, and how to reach it.
 
+use super::Part;
 use crate::{Json, Metadata, protojson::messages};
 
 /// The card extension which says that `Last-Event-ID` resumes a subscription with no gap.
@@ -112,5 +113,26 @@ messages! {
         signature: String = "signature" required,
         /// The unprotected header.
         header: Metadata = "header",
+    }
+}
+
+impl AgentCard {
+    /// Whether the agent, or one of its skills, takes this part. One that declares no input modes
+    /// takes any.
+    pub fn accepts(&self, part: &Part) -> bool {
+        fn halves(media_type: &str) -> (&str, &str) {
+            let essence = media_type.split(';').next().unwrap_or_default().trim();
+            essence.split_once('/').unwrap_or((essence, "*"))
+        }
+        let covers = |mode: &str, given: &str| mode == "*" || mode.eq_ignore_ascii_case(given);
+        let given = halves(part.effective_media_type());
+        let of_skills = self.skills.iter().flat_map(|skill| &skill.input_modes);
+        let mut modes = self
+            .default_input_modes
+            .iter()
+            .chain(of_skills)
+            .map(|mode| halves(mode));
+        self.default_input_modes.is_empty()
+            || modes.any(|mode| covers(mode.0, given.0) && covers(mode.1, given.1))
     }
 }

@@ -1,0 +1,284 @@
+//! One `jsonl` process, and the turns that share its pipes.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use rustix::process::Signal;
+use taskkeep_core::from_json;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter},
+    process::{ChildStdin, ChildStdout},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::timeout,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Program,
+    child::{Child, LogSource},
+    protocol::{FromAgent, Heading, Ready, VERSION},
+};
+
+const MAX_LINE_BYTES: u64 = 384 << 20;
+/// The process is not read further while this much of its output waits for its turns.
+const BACKLOG_BYTES: u32 = 8 << 20;
+/// How long a process gets to exit once its stdin is closed, and its pipe to drain once it has.
+const EXIT_TIME: Duration = Duration::from_secs(2);
+
+/// What a turn hears from its process.
+pub(super) enum Heard {
+    Line(Box<FromAgent>, OwnedSemaphorePermit),
+    /// The line's type, and what is wrong with it.
+    Broken(String, String),
+    Died {
+        shared: bool,
+    },
+}
+
+pub(super) struct Worker {
+    pub(super) slots: Arc<Semaphore>,
+    stdin: mpsc::UnboundedSender<String>,
+    /// `None` once the process has died.
+    turns: Mutex<Option<HashMap<String, mpsc::UnboundedSender<Heard>>>>,
+}
+
+/// The life of a process that has said `ready`.
+pub(super) struct Process {
+    pub(super) worker: Arc<Worker>,
+    child: Child,
+    stdout: Lines,
+    stdin: (ChildStdin, mpsc::UnboundedReceiver<String>),
+}
+
+struct Lines {
+    reader: BufReader<ChildStdout>,
+    log: LogSource,
+}
+
+impl Worker {
+    pub(super) fn send(&self, line: String) {
+        let _ = self.stdin.send(line);
+    }
+
+    /// Routes the lines of `turn` to the receiver. `None` if the process has died.
+    pub(super) fn enter(&self, turn: &str) -> Option<mpsc::UnboundedReceiver<Heard>> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.turns.lock().as_mut()?.insert(turn.to_owned(), sender);
+        Some(receiver)
+    }
+
+    pub(super) fn leave(&self, turn: &str) {
+        self.turns.lock().as_mut().map(|turns| turns.remove(turn));
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.turns.lock().is_some()
+    }
+
+    /// A line for a turn that is over is dropped.
+    fn route(&self, turn: &str, heard: Heard) {
+        let mut turns = self.turns.lock();
+        let Some(turns) = turns.as_mut() else { return };
+        let ends = matches!(&heard, Heard::Line(line, _) if matches!(**line, FromAgent::End(_)));
+        let _ = turns.get(turn).map(|turn| turn.send(heard));
+        if ends {
+            turns.remove(turn);
+        }
+    }
+}
+
+impl Process {
+    /// Starts the program and waits for its `ready`. The error says what went wrong, and the fix.
+    pub(super) async fn start(
+        agent: &str,
+        program: &Program,
+        limit: Duration,
+    ) -> Result<(Self, Ready), String> {
+        let log = LogSource {
+            agent: agent.to_owned(),
+            task: None,
+        };
+        let (mut child, stdin, stdout) = (program
+            .spawn(log.clone(), &[("TASKKEEP_PROTOCOL", "jsonl".as_ref())]))
+        .map_err(|error| {
+            format!(
+                "cannot start {:?}: {error}. Check `command`, and a script's first line",
+                program.command[0]
+            )
+        })?;
+        let mut stdout = Lines {
+            reader: BufReader::with_capacity(64 << 10, stdout),
+            log,
+        };
+        let expected = format!(
+            r#"A jsonl agent first prints {{"type":"ready","protocol":{VERSION},"slots":8}} and flushes"#
+        );
+        let ready: Ready = match timeout(limit, stdout.next()).await {
+            Ok(Some((heading, line))) if heading.kind == "ready" => from_json(&line)
+                .map_err(|error| format!("its `ready` is wrong: {error}. {expected}"))?,
+            Ok(Some((heading, _))) => {
+                return Err(format!(
+                    "it sent `{}` before `ready`. {expected}",
+                    heading.kind
+                ));
+            }
+            Ok(None) => {
+                let status = timeout(EXIT_TIME, child.wait())
+                    .await
+                    .ok()
+                    .and_then(Result::ok);
+                let how = status.map_or("closed its stdout".into(), |status| {
+                    format!("ended ({status})")
+                });
+                return Err(format!(
+                    "it {how} before it said `ready`. {expected}; a plain command needs protocol \"text\""
+                ));
+            }
+            Err(_) => {
+                return Err(format!(
+                    "it did not say `ready` within {limit:?}. {expected}; if it is slow to start, raise `ready_timeout`"
+                ));
+            }
+        };
+        if ready.protocol != VERSION {
+            return Err(format!(
+                "it speaks protocol {}, and this taskkeep speaks {VERSION}. Upgrade the older one",
+                ready.protocol
+            ));
+        }
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let worker = Arc::new(Worker {
+            slots: Arc::new(Semaphore::new(
+                ready.slots.map_or(1, |slots| slots.get() as usize),
+            )),
+            stdin: sender,
+            turns: Mutex::new(Some(HashMap::new())),
+        });
+        Ok((
+            Self {
+                worker,
+                child,
+                stdout,
+                stdin: (stdin, receiver),
+            },
+            ready,
+        ))
+    }
+
+    /// Carries lines both ways until the process dies, or is told by `closing` to exit.
+    pub(super) async fn serve(self, closing: CancellationToken) {
+        let Self {
+            worker,
+            mut child,
+            mut stdout,
+            stdin,
+        } = self;
+        let agent = stdout.log.agent.clone();
+        let mut reading = Box::pin(stdout.route_to(&worker));
+        let writing = async {
+            // Dropping the pipe is what tells the agent to exit.
+            closing.run_until_cancelled(feed(stdin.0, stdin.1)).await;
+            tokio::time::sleep(EXIT_TIME).await;
+        };
+        let drained = tokio::select! {
+            () = &mut reading => true,
+            _ = child.wait() => false,
+            () = writing => false,
+        };
+        child.signal(Signal::KILL);
+        if !drained {
+            let _ = timeout(EXIT_TIME, reading).await;
+        }
+        let turns = worker.turns.lock().take().unwrap_or_default();
+        worker.slots.close();
+        for turn in turns.values() {
+            let _ = turn.send(Heard::Died {
+                shared: turns.len() > 1,
+            });
+        }
+        if let (Ok(status), false) = (child.wait().await, closing.is_cancelled()) {
+            tracing::warn!(
+                agent,
+                turns = turns.len(),
+                "the agent's process ended ({status})"
+            );
+        }
+    }
+}
+
+async fn feed(
+    stdin: ChildStdin,
+    mut lines: mpsc::UnboundedReceiver<String>,
+) -> std::io::Result<()> {
+    let mut stdin = BufWriter::with_capacity(64 << 10, stdin);
+    while let Some(line) = lines.recv().await {
+        stdin.write_all(line.as_bytes()).await?;
+        if lines.is_empty() {
+            stdin.flush().await?;
+        }
+    }
+    Ok(())
+}
+
+impl Lines {
+    /// The next protocol line. Any other goes to the log.
+    async fn next(&mut self) -> Option<(Heading, String)> {
+        loop {
+            let mut bytes = Vec::new();
+            let length = (&mut self.reader)
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut bytes)
+                .await
+                .ok()?;
+            if length == 0 {
+                return None;
+            }
+            if length as u64 == MAX_LINE_BYTES {
+                let limit = MAX_LINE_BYTES >> 20;
+                tracing::error!(
+                    agent = self.log.agent,
+                    "the agent printed a line over the limit of {limit} MiB; send output in chunks"
+                );
+                return None;
+            }
+            let text = String::from_utf8_lossy(&bytes);
+            let line = text.trim_start_matches('\u{feff}').trim();
+            match Heading::of(line) {
+                // Mending bytes that are not UTF-8 would change the agent's output in silence.
+                Some(heading) if matches!(text, std::borrow::Cow::Owned(_)) => {
+                    return Some((heading, String::new()));
+                }
+                Some(heading) => return Some((heading, line.to_owned())),
+                None => self.log.log(&bytes),
+            }
+        }
+    }
+
+    async fn route_to(&mut self, worker: &Worker) {
+        let backlog = Arc::new(Semaphore::new(BACKLOG_BYTES as usize));
+        while let Some((Heading { kind, turn }, line)) = self.next().await {
+            let Some(turn) = turn else {
+                tracing::warn!(
+                    agent = self.log.agent,
+                    "ignored a `{kind}` line with no `turn`; copy that from the turn's own line"
+                );
+                continue;
+            };
+            let weight = (line.len() + 512).min(BACKLOG_BYTES as usize) as u32;
+            let Ok(room) = backlog.clone().acquire_many_owned(weight).await else {
+                return;
+            };
+            let parsed = match line.as_str() {
+                "" => Err("it is not UTF-8".to_owned()),
+                line => FromAgent::parse(&kind, line),
+            };
+            worker.route(
+                &turn,
+                match parsed {
+                    Ok(line) => Heard::Line(Box::new(line), room),
+                    Err(problem) => Heard::Broken(kind, problem),
+                },
+            );
+        }
+    }
+}
