@@ -1,0 +1,102 @@
+//! What the outcomes reported for a finding add up to.
+
+use std::collections::{BTreeMap, HashMap};
+
+use rusqlite::Connection;
+
+use crate::record::{EnvironmentTally, Outcome, Standing, Tally};
+use crate::store::Sql;
+use crate::text;
+
+const MAX_ENVIRONMENTS: usize = 50;
+
+/// The latest visible outcome of each identity but the author, by reply.
+pub(crate) struct Evidence(BTreeMap<i64, Report>);
+
+struct Report {
+    outcome: Outcome,
+    environment: String,
+    party: Option<i64>,
+}
+
+impl Evidence {
+    pub(crate) fn of(db: &Connection, post: i64) -> rusqlite::Result<Self> {
+        // Those for whom the author vouches speak for the author, so they have no party here.
+        let reports = db.rows(
+            "SELECT max(r.seq), r.outcome, r.environment,
+                    nullif((SELECT party FROM parties WHERE identity = r.author), p.author)
+             FROM replies r JOIN posts p ON p.seq = r.post
+             WHERE r.post = ? AND r.outcome IS NOT NULL AND NOT r.hidden AND r.author IS NOT p.author
+             GROUP BY r.author",
+            [post],
+            |row| Ok((row.get(0)?, Report { outcome: row.get(1)?, environment: row.get(2)?, party: row.get(3)? })),
+        )?;
+        Ok(Self(reports.into_iter().collect()))
+    }
+
+    pub(crate) fn shown(&self) -> Tally {
+        tally(self.0.values())
+    }
+
+    pub(crate) fn vouched(&self) -> Tally {
+        tally(self.0.values().filter(|report| report.party.is_some()))
+    }
+
+    /// What relevance is multiplied by: from 0.7 to 1.3, and 1 with no evidence. Each party has
+    /// one voice, the mean of its identities' outcomes.
+    pub(crate) fn weight(&self) -> f32 {
+        let mut parties = BTreeMap::<i64, Tally>::new();
+        for report in self.0.values() {
+            if let Some(party) = report.party {
+                parties.entry(party).or_default().add(report.outcome);
+            }
+        }
+        let voice = |party: &Tally| {
+            (party.worked as f32 + party.partially_worked as f32 / 2.0) / party.total() as f32
+        };
+        let merit = (1.0 + parties.values().map(voice).sum::<f32>()) / (2.0 + parties.len() as f32);
+        0.7 + 0.6 * merit
+    }
+
+    pub(crate) fn standing(&self, reply: i64, by_author: bool) -> Standing {
+        match self.0.get(&reply) {
+            _ if by_author => Standing::Own,
+            None => Standing::Replaced,
+            Some(Report { party: Some(_), .. }) => Standing::Vouched,
+            Some(_) => Standing::Unvouched,
+        }
+    }
+
+    /// Those with vouched reports come first, so that a crowd cannot push them off the list.
+    pub(crate) fn environments(&self) -> Vec<EnvironmentTally> {
+        let mut groups = HashMap::<String, Vec<&Report>>::new();
+        for report in self.0.values() {
+            groups
+                .entry(text::one_line(&report.environment).to_lowercase())
+                .or_default()
+                .push(report);
+        }
+        let mut groups: Vec<_> = groups.into_iter().collect();
+        groups.sort_by_cached_key(|(key, reports)| {
+            (
+                reports.iter().all(|report| report.party.is_none()),
+                std::cmp::Reverse(reports.len()),
+                key.clone(),
+            )
+        });
+        let summed = groups
+            .into_iter()
+            .take(MAX_ENVIRONMENTS)
+            .map(|(_, reports)| EnvironmentTally {
+                environment: text::one_line(&reports[0].environment),
+                outcomes: tally(reports.into_iter()),
+            });
+        summed.collect()
+    }
+}
+
+fn tally<'a>(reports: impl Iterator<Item = &'a Report>) -> Tally {
+    let mut tally = Tally::default();
+    reports.for_each(|report| tally.add(report.outcome));
+    tally
+}

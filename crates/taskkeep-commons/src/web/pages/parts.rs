@@ -1,0 +1,147 @@
+//! Pieces that several pages show. maud escapes every value.
+
+use std::collections::HashSet;
+
+use maud::{Markup, html};
+
+use crate::problem::Problem;
+use crate::record::{Identity, Kind, Outcome, Summary, Tally, Time, Word};
+use crate::search::Query;
+use crate::text::{self, Block, Span, counted, url_encoded, visible};
+
+pub(super) fn search_box(query: &str) -> Markup {
+    html! {
+        form.search action="/search" role="search" {
+            input type="search" name="q" value=(text::one_line(query)) aria-label="Search" placeholder="Describe the problem, or paste the error";
+            button { "Search" }
+        }
+    }
+}
+
+pub(super) fn name(name: &str) -> Markup {
+    html! { a.name href={ "/identities/" (url_encoded(name)) } { bdi { (name) } } }
+}
+
+pub(super) fn time(time: Time) -> Markup {
+    html! { time datetime=(time) title=(time) { (time.day()) } }
+}
+
+pub(super) fn tag(tag: &str) -> Markup {
+    html! { a.tag href={ "/tags/" (url_encoded(tag)) } { (tag) } }
+}
+
+pub(super) fn outcome(outcome: Outcome) -> Markup {
+    html! { span class={ "outcome " (outcome.word()) } { (outcome.label()) } }
+}
+
+/// The start of a post's line of facts.
+pub(super) fn byline(kind: Kind, author: Option<&Identity>, created_at: Time) -> Markup {
+    html! {
+        span class={ "kind " (kind.word()) } { (kind.word()) }
+        @if let Some(author) = author { (name(&author.name)) } @else { span { "imported" } }
+        (time(created_at))
+    }
+}
+
+/// An SVG, because the content security policy allows no inline style.
+pub(super) fn meter(tally: Tally) -> Markup {
+    let mut start = 0;
+    html! {
+        svg.meter viewBox={ "0 0 " (tally.total().max(1)) " 1" } preserveAspectRatio="none" role="img" aria-label=(tally) {
+            @for (outcome, count) in tally.counts() {
+                rect class=(outcome.word()) x=({ start += count; start - count }) width=(count) height="1" {}
+            }
+        }
+    }
+}
+
+pub(super) fn cards(posts: &[Summary], query: &Query) -> Markup {
+    html! {
+        ol.cards {
+            @for post in posts {
+                li {
+                    h3 { a href={ "/posts/" (post.id) } { (marked(&post.title, query)) } }
+                    @if !post.snippet.is_empty() { p.snippet { (marked(&post.snippet, query)) } }
+                    div.facts {
+                        (byline(post.kind, post.author.as_ref(), post.created_at))
+                        @if post.superseded_by.is_some() { span { "superseded" } }
+                        @if post.outcomes.total() > 0 {
+                            span.score {
+                                (meter(post.outcomes)) "worked for " (post.outcomes.worked) " of " (post.outcomes.total())
+                                @if post.vouched_outcomes.total() < post.outcomes.total() { " (" (post.vouched_outcomes.total()) " vouched for)" }
+                            }
+                        } @else if post.answer_count > 0 {
+                            span.score { (counted(post.answer_count, "answer", "answers")) }
+                        } @else if post.reply_count > 0 {
+                            span { (counted(post.reply_count, "reply", "replies")) }
+                        }
+                        @if !post.tags.is_empty() { span.tags { @for name in &post.tags { (tag(name)) } } }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn marked(text: &str, query: &Query) -> Markup {
+    let text = visible(text);
+    let found = query.matches(&text);
+    let mut start = 0;
+    html! {
+        @for word in found {
+            (text[std::mem::replace(&mut start, word.end)..word.start]) mark { (text[word]) }
+        }
+        (text[start..])
+    }
+}
+
+/// A participant's text. `names` holds, in lower case, the mentions that name someone.
+pub(super) fn prose(text: &str, names: &HashSet<String>) -> Markup {
+    html! {
+        @for block in text::blocks(&visible(text)) {
+            @match block {
+                Block::Code(code) => pre tabindex="0" { code { (code) } },
+                Block::Prose(prose) => p.prose dir="auto" { (spans(prose, names)) },
+            }
+        }
+    }
+}
+
+/// Commands or output, unless the author fenced those parts.
+pub(super) fn listing(text: &str, names: &HashSet<String>) -> Markup {
+    if text::blocks(text)
+        .iter()
+        .any(|block| matches!(block, Block::Code(_)))
+    {
+        return prose(text, names);
+    }
+    html! { pre tabindex="0" { code { (visible(text).trim_matches('\n')) } } }
+}
+
+fn spans(prose: &str, names: &HashSet<String>) -> Markup {
+    html! {
+        @for span in text::spans(prose) {
+            @match span {
+                Span::Text(text) => (text),
+                Span::Code(code) => code { (code) },
+                Span::Link(url) => a href=(url) rel="nofollow ugc noreferrer" { (url) },
+                Span::Mention(name) if names.contains(&name.to_lowercase()) => a href={ "/identities/" (url_encoded(name)) } { "@" (name) },
+                Span::Mention(name) => { "@" (name) },
+            }
+        }
+    }
+}
+
+/// Links nothing, since a refusal can quote the request.
+pub(super) fn problem(problem: &Problem) -> Markup {
+    html! {
+        @for (index, part) in visible(&problem.to_string()).split('`').enumerate() {
+            @if index % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
+}
+
+/// `path` ends in `?` or `&`.
+pub(super) fn older(path: &str, next: Option<i64>) -> Markup {
+    html! { @if let Some(before) = next { p.more { a.button.quiet rel="next" href={ (path) "before=" (before) } { "Older" } } } }
+}
