@@ -5,6 +5,7 @@
 
 mod change;
 mod error;
+mod postgres;
 mod query;
 mod row;
 mod sqlite;
@@ -17,6 +18,7 @@ pub use change::{
     Change, Clear, Decide, Exchange, Fence, Handled, Held, Outcome, Page, RequestKey,
 };
 pub use error::{Result, StoreError};
+pub use postgres::{Migrated, PostgresStore, migrate};
 pub use query::{Cursor, Filter, Listing, LogQuery, Reading, Snapshot};
 pub use sqlite::SqliteStore;
 pub use store::{Claimed, Lane, Notes, Store, Wake};
@@ -31,8 +33,7 @@ pub fn is_postgres(location: &str) -> bool {
 /// PostgreSQL, other nodes take over the work of one that has been silent for `lease`.
 pub async fn open(location: &str, lease: Duration) -> Result<Arc<dyn Store>> {
     if is_postgres(location) {
-        let _ = lease;
-        return Err(StoreError::Open("this build has no PostgreSQL store".into()));
+        return Ok(Arc::new(PostgresStore::open(location, lease).await?));
     }
     // As a path it would be printed, password and all.
     if location.contains("://") {

@@ -18,6 +18,7 @@ use rusqlite::params;
 use taskkeep_core::{Timestamp, lifecycle::Scope};
 use tokio::sync::broadcast;
 
+pub(crate) use self::open::open_existing;
 use self::{readers::Readers, writer::Writer};
 use crate::{
     Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing, LogQuery,

@@ -66,6 +66,16 @@ pub(super) fn connect_writer(path: &Path) -> Result<Connection> {
     Ok(db)
 }
 
+/// A store that is there already, and the lock that keeps servers out of it.
+pub(crate) fn open_existing(path: &Path) -> Result<(Connection, File)> {
+    if !path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+        let path = path.display();
+        return Err(StoreError::Open(format!("there is no store at {path}")));
+    }
+    let (path, lock) = lock(path)?;
+    Ok((connect_writer(&path)?, lock))
+}
+
 /// Refuses a file that is another program's, or a later taskkeep's.
 fn schema_version(db: &Connection, path: &Path) -> Result<usize> {
     let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)

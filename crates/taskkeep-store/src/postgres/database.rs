@@ -1,0 +1,159 @@
+//! Connections, and the time limit on all that uses one.
+//!
+//! Statements are unnamed and sessions hold no state, so a pooler in transaction mode changes nothing.
+
+use std::{error::Error, time::Duration};
+
+use deadpool_postgres::{Manager, Object, Pool, PoolError};
+use tokio_postgres::{
+    Client, Row,
+    types::{ToSql, Type},
+};
+
+use super::address::Address;
+use crate::{Result, StoreError};
+
+/// How long an operation may take, the wait for a connection included.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The time limit of an operation that moves this many bytes.
+pub(super) fn timeout_for(bytes: usize) -> Duration {
+    TIMEOUT + Duration::from_secs(bytes as u64 >> 22)
+}
+
+#[derive(Clone)]
+pub(super) struct Database(Pool);
+
+impl Database {
+    pub(super) fn new(address: &Address, connections: usize) -> Result<Self> {
+        let manager = Manager::new(address.config.clone(), address.tls.clone());
+        let pool = Pool::builder(manager).max_size(connections).build();
+        pool.map(Self)
+            .map_err(|error| StoreError::Open(error.to_string()))
+    }
+
+    /// Takes a connection, which is closed unless it is given back with [`Session::release`].
+    pub(super) async fn session(&self) -> Result<Session> {
+        match self.0.get().await {
+            Ok(connection) => Ok(Session(Some(connection))),
+            Err(PoolError::Backend(error)) => Err(error.into()),
+            Err(error) => Err(StoreError::Unavailable(error.to_string())),
+        }
+    }
+
+    /// Runs one statement, as a transaction of its own.
+    pub(super) async fn query(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
+        self.query_within(TIMEOUT, sql, params).await
+    }
+
+    pub(super) async fn query_within(
+        &self,
+        limit: Duration,
+        sql: &str,
+        params: &[&dyn Param],
+    ) -> Result<Vec<Row>> {
+        within(limit, async {
+            let session = self.session().await?;
+            let rows = session.query(sql, params).await?;
+            session.release();
+            Ok(rows)
+        })
+        .await
+    }
+}
+
+/// A connection that is in use. After an error or a time-out it may be dead, busy, in a
+/// transaction or on a former primary, so it is not used again.
+pub(super) struct Session(Option<Object>);
+
+impl Session {
+    pub(super) fn client(&self) -> &Client {
+        self.0.as_ref().expect("only `release` and `drop` take it")
+    }
+
+    pub(super) async fn query(
+        &self,
+        sql: &str,
+        params: &[&dyn Param],
+    ) -> std::result::Result<Vec<Row>, tokio_postgres::Error> {
+        let typed: Vec<_> = params.iter().map(|param| param.typed()).collect();
+        self.client().query_typed(sql, &typed).await
+    }
+
+    pub(super) fn release(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        drop(self.0.take().map(Object::take));
+    }
+}
+
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || format!("PostgreSQL did not answer within {} s", limit.as_secs());
+    tokio::time::timeout(limit, work)
+        .await
+        .map_err(|_| StoreError::Unavailable(late()))?
+}
+
+/// A value that knows its PostgreSQL type, which saves a round trip to ask for it.
+pub(super) trait Param: Sync {
+    fn typed(&self) -> (&(dyn ToSql + Sync), Type);
+}
+
+macro_rules! params {
+    ($($rust:ty => $one:ident, $many:ident;)*) => {$(
+        params!(@each $rust => $one, Option<$rust> => $one, Vec<$rust> => $many, Vec<Option<$rust>> => $many);
+    )*};
+    (@each $($rust:ty => $sql:ident),*) => {$(
+        impl Param for $rust {
+            fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
+                (self, Type::$sql)
+            }
+        }
+    )*};
+}
+
+params! {
+    bool => BOOL, BOOL_ARRAY;
+    i64 => INT8, INT8_ARRAY;
+    String => TEXT, TEXT_ARRAY;
+    &[u8] => BYTEA, BYTEA_ARRAY;
+    Vec<u8> => BYTEA, BYTEA_ARRAY;
+}
+
+/// A `bytea` column that holds a name.
+pub(super) fn text(row: &Row, column: &str) -> Result<String> {
+    utf8(row.try_get(column)?)
+}
+
+pub(super) fn utf8(bytes: Vec<u8>) -> Result<String> {
+    String::from_utf8(bytes).map_err(|_| StoreError::Damaged("a name is not UTF-8".into()))
+}
+
+/// A count or an event's number, where the largest stands for "no limit".
+pub(super) fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+pub(super) fn micros(span: Duration) -> i64 {
+    // Leaves room to add the time of day.
+    span.as_micros().min(i64::MAX as u128 / 2) as i64
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Unavailable(describe(&error))
+    }
+}
+
+/// Leaves out the server's details, which may quote a row.
+pub(super) fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(refusal), _) => refusal.message().to_owned(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
