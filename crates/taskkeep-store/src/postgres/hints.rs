@@ -138,7 +138,10 @@ async fn listen(address: &Address, node: &str, wakes: &broadcast::Sender<Wake>) 
     let keep_checking = async {
         let mut statement = "LISTEN taskkeep";
         loop {
-            within(TIMEOUT, async { Ok(client.batch_execute(statement).await?) }).await?;
+            within(TIMEOUT, async {
+                Ok(client.batch_execute(statement).await?)
+            })
+            .await?;
             statement = "SELECT";
             sleep(TIMEOUT).await;
         }

@@ -13,12 +13,16 @@ pub(super) async fn read(
     id: &str,
     query: LogQuery,
 ) -> Result<Option<Reading>> {
-    let select = "SELECT (found_task).*, snapshot_seq, snapshot_body, lasts, chunk_pages, bodies, seen
+    let select =
+        "SELECT (found_task).*, snapshot_seq, snapshot_body, lasts, chunk_pages, bodies, seen
                   FROM taskkeep.read($1, $2, $3, $4, $5)";
     let (after, upto) = (query.after.map(signed), signed(query.upto));
     let budget = LogQuery::BUDGET as i64;
     let rows = database
-        .query(select, &[&id.as_bytes(), &after, &upto, &query.chunks, &budget])
+        .query(
+            select,
+            &[&id.as_bytes(), &after, &upto, &query.chunks, &budget],
+        )
         .await?;
     let Some(row) = rows.first() else {
         return Ok(None);
@@ -112,7 +116,9 @@ pub(super) async fn list(database: &Database, filter: &Filter) -> Result<Listing
     let rows = database.query(&select, &params).await?;
     let total = rows[0].try_get::<_, i64>("total")? as u64;
     let found = rows[0].try_get::<_, Option<i64>>("key")?.is_some();
-    let page = rows.iter().take(if found { filter.limit as usize } else { 0 });
+    let page = rows
+        .iter()
+        .take(if found { filter.limit as usize } else { 0 });
     Ok(Listing {
         records: page.map(record).collect::<Result<_>>()?,
         total,

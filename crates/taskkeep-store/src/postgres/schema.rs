@@ -22,7 +22,9 @@ pub(super) async fn prepare(database: &Database, address: &Address) -> Result<()
         move |error| match error {
             StoreError::Unavailable(cause) => {
                 let server = address.server();
-                StoreError::Open(format!("cannot open the store on {server}: {cause}. {advice}"))
+                StoreError::Open(format!(
+                    "cannot open the store on {server}: {cause}. {advice}"
+                ))
             }
             other => other,
         }
@@ -47,7 +49,8 @@ pub(super) async fn prepare(database: &Database, address: &Address) -> Result<()
 
 /// Refuses a server on which the promises would not hold.
 async fn check_server(session: &Session) -> Result<()> {
-    let settings = "SELECT current_setting('server_version_num')::int < 140000, pg_is_in_recovery(),
+    let settings =
+        "SELECT current_setting('server_version_num')::int < 140000, pg_is_in_recovery(),
                     current_setting('synchronous_commit') = 'off',
                     current_setting('default_transaction_isolation') <> 'read committed',
                     current_setting('fsync') = 'off'";

@@ -19,9 +19,11 @@ use crate::{
 };
 
 /// The one transaction that spans round trips. If its node freezes, the server ends it.
-const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL lock_timeout = '4s'";
+const BEGIN: &str =
+    "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL lock_timeout = '4s'";
 const LOCK: &str = "SELECT * FROM taskkeep.tasks WHERE id = $1 FOR NO KEY UPDATE";
-const HANDLED: &str = "SELECT seq, (SELECT id FROM taskkeep.tasks WHERE key = target AND r.seq > 0),
+const HANDLED: &str =
+    "SELECT seq, (SELECT id FROM taskkeep.tasks WHERE key = target AND r.seq > 0),
                        (SELECT messages FROM taskkeep.exchanges WHERE key = target AND r.seq = 0)
                        FROM taskkeep.requests r WHERE digest = $1";
 /// The size of a command is not known until it is decided.
@@ -207,7 +209,10 @@ impl Shared {
             .iter()
             .map(|(id, epoch)| (id.as_bytes(), epoch))
             .unzip();
-        let (renew, lease) = ("SELECT unnest(taskkeep.renew($1, $2, $3))", micros(self.lease));
+        let (renew, lease) = (
+            "SELECT unnest(taskkeep.renew($1, $2, $3))",
+            micros(self.lease),
+        );
         let lost = self.upkeep.query(renew, &[&ids, &epochs, &lease]).await?;
         lost.iter().map(|row| utf8(row.try_get(0)?)).collect()
     }

@@ -1,0 +1,166 @@
+//! Logs, snapshots and listings.
+
+use taskkeep_core::{lifecycle::Command, model::TaskState};
+use taskkeep_store::{Cursor, Filter, LogQuery, Snapshot};
+
+use crate::{fixture::Fixture, samples::*};
+
+crate::on_both_stores! {
+    a_read_gives_the_pages_of_its_stretch,
+    a_long_log_comes_a_little_at_a_time,
+    a_read_starts_from_the_latest_snapshot_that_fits,
+    a_reading_is_of_one_instant,
+    paging_skips_and_repeats_nothing_when_times_are_equal,
+    filters_narrow_the_page_and_the_total,
+}
+
+/// Its pages end at events 2, 4 (chunks), 5 (a chunk) and 7.
+async fn four_pages(store: &Fixture) {
+    let mut runner = store.running("t").await;
+    store.step(&mut runner, [chunk("a"), chunk("b")]).await;
+    store.step(&mut runner, [chunk("c")]).await;
+    store.step(&mut runner, [chunk("d"), complete()]).await;
+}
+
+/// Where the snapshot and the pages end.
+async fn ends(store: &Fixture, after: Option<u64>, upto: u64, chunks: bool) -> (u64, Vec<u64>) {
+    let query = LogQuery {
+        after,
+        upto,
+        chunks,
+    };
+    let reading = store.read("t", query).await.unwrap().unwrap();
+    assert!(!reading.more);
+    let snapshot = reading.snapshot.map_or(0, |snapshot| {
+        assert_eq!(snapshot.body, [snapshot.seq as u8]);
+        snapshot.seq
+    });
+    (
+        snapshot,
+        reading.pages.iter().map(|page| page.last).collect(),
+    )
+}
+
+async fn a_read_gives_the_pages_of_its_stretch(store: Fixture) {
+    four_pages(&store).await;
+    for (after, upto, chunks, pages) in [
+        (None, u64::MAX, true, vec![2, 4, 5, 7]),
+        (Some(2), u64::MAX, true, vec![4, 5, 7]),
+        (Some(3), 5, true, vec![4, 5]),
+        (None, 3, true, vec![2, 4]),
+        (None, u64::MAX, false, vec![2, 7]),
+        (None, 5, false, vec![2]),
+        (Some(7), u64::MAX, true, vec![]),
+        (Some(u64::MAX), u64::MAX, true, vec![]),
+    ] {
+        assert_eq!(ends(&store, after, upto, chunks).await, (0, pages));
+    }
+}
+
+async fn a_long_log_comes_a_little_at_a_time(store: Fixture) {
+    let mut runner = store.running("t").await;
+    let text = "x".repeat(50_000);
+    store.step(&mut runner, (0..20).map(|_| chunk(&text))).await;
+    let reading = store.read("t", LogQuery::after(0)).await.unwrap().unwrap();
+    assert!(reading.more && reading.pages.len() < 10);
+    assert_eq!(store.log("t").await.len(), 22);
+}
+
+async fn a_read_starts_from_the_latest_snapshot_that_fits(store: Fixture) {
+    four_pages(&store).await;
+    for (id, chunks, seq) in [
+        ("t", true, 2),
+        ("t", true, 4),
+        ("t", true, 3),
+        ("t", false, 7),
+        ("unknown", true, 5),
+    ] {
+        let body = vec![seq as u8];
+        let saved = store.save_snapshot(id, chunks, Snapshot { seq, body });
+        saved.await.unwrap();
+    }
+    assert_eq!(ends(&store, None, 9, true).await, (4, vec![5, 7]));
+    assert_eq!(ends(&store, None, 9, false).await, (7, vec![]));
+    assert_eq!(ends(&store, None, 3, true).await, (0, vec![2, 4]));
+    assert_eq!(ends(&store, Some(2), 9, true).await, (0, vec![4, 5, 7]));
+}
+
+async fn a_reading_is_of_one_instant(store: Fixture) {
+    let mut runner = store.running("t").await;
+    let write = async {
+        for _ in 0..60 {
+            store.step(&mut runner, [chunk("a")]).await;
+        }
+    };
+    // `log` checks that the record and the pages end together.
+    let read = async { while store.log("t").await.len() < 62 {} };
+    tokio::join!(write, read);
+}
+
+async fn paging_skips_and_repeats_nothing_when_times_are_equal(store: Fixture) {
+    let mut all = Vec::new();
+    for (n, id) in (0..).zip(["b", "A", "é", "a", "Z", "_", "aa", "B", "0", "c", "-"]) {
+        let change = submitted_by(scope("ann"), id, "c", NOW + n % 2);
+        let commands = [Command::Start, complete()]
+            .into_iter()
+            .take(n as usize % 3);
+        all.push(store.add(followed_by(change, commands)).await.record);
+    }
+    all.sort_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
+    for context in [None, Some("c".into())] {
+        let mut filter = Filter::all(scope("ann"));
+        (filter.context, filter.limit) = (context, 3);
+        for page in all.chunks(3).chain([&[][..]]) {
+            let listing = store.list(filter.clone()).await.unwrap();
+            assert_eq!((&listing.records[..], listing.total), (page, 11));
+            filter.cursor = page.last().map(|last| Cursor {
+                updated: last.updated,
+                id: last.id.clone(),
+            });
+        }
+    }
+}
+
+async fn filters_narrow_the_page_and_the_total(store: Fixture) {
+    let mut other_agent = scope("ann");
+    other_agent.agent = "other".into();
+    for (scope, id, context, second) in [
+        (scope("ann"), "old", "c", 1),
+        (scope("ann"), "new", "c", 2),
+        (scope("ann"), "elsewhere", "d", 3),
+        (scope("ann"), "canceled", "c", 4),
+        (scope("bob"), "bob's", "c", 5),
+        (other_agent, "other agent's", "c", 6),
+    ] {
+        store.add(submitted_by(scope, id, context, second)).await;
+    }
+    store.command("canceled", Command::Cancel).await;
+    let queued = Some(TaskState::Submitted);
+    for (context, state, since, ids) in [
+        (
+            None,
+            None,
+            None,
+            &["canceled", "elsewhere", "new", "old"][..],
+        ),
+        (Some("c"), None, None, &["canceled", "new", "old"]),
+        (None, queued, None, &["elsewhere", "new", "old"]),
+        (None, Some(TaskState::Canceled), None, &["canceled"]),
+        (None, None, Some(3), &["canceled", "elsewhere"]),
+        (Some("c"), queued, Some(2), &["new"]),
+        (Some("unknown"), None, None, &[]),
+    ] {
+        let mut filter = Filter::all(scope("ann"));
+        (filter.context, filter.state, filter.since) =
+            (context.map(Into::into), state, since.map(at));
+        let listing = store.list(filter.clone()).await.unwrap();
+        let found: Vec<&str> = listing.records.iter().map(|task| &*task.id).collect();
+        assert_eq!((&found[..], listing.total), (ids, ids.len() as u64));
+        filter.limit = 0;
+        let listing = store.list(filter).await.unwrap();
+        assert_eq!(
+            (listing.records.len(), listing.total),
+            (0, ids.len() as u64)
+        );
+    }
+}
