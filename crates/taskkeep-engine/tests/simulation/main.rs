@@ -1,0 +1,73 @@
+//! The real engine, on several nodes, over a faulty store and a fake clock.
+//!
+//! A seed decides everything, so it replays a failure:
+//!
+//! ```sh
+//! SEEDS=17..18 cargo test -p taskkeep-engine --test simulation promises_hold -- --nocapture
+//! ```
+
+#![cfg(test)]
+
+mod agent;
+mod check;
+mod client;
+mod database;
+mod link;
+mod world;
+
+use database::Sabotage;
+use world::simulate;
+
+#[test]
+fn promises_hold() {
+    let seeds = std::env::var("SEEDS").unwrap_or("0..12".into());
+    let (first, end) = seeds.split_once("..").expect("SEEDS looks like 0..1000");
+    let (mut tasks, mut faults) = (0, std::collections::BTreeMap::<_, u32>::new());
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let report = simulate(seed, None);
+        let violations = report.violations.join("\n");
+        assert!(
+            violations.is_empty(),
+            "SEEDS={seed}..{}\n{violations}",
+            seed + 1
+        );
+        tasks += report.tasks;
+        for (fault, count) in report.faults {
+            *faults.entry(fault).or_default() += count;
+        }
+    }
+    println!("{tasks} tasks, {faults:?}");
+}
+
+#[test]
+fn a_seed_replays() {
+    for seed in [2, 3] {
+        assert_eq!(simulate(seed, None), simulate(seed, None));
+    }
+}
+
+#[track_caller]
+fn assert_caught(sabotage: Sabotage, promise: &str) {
+    let mut violations = (0..40).flat_map(|seed| simulate(seed, Some(sabotage)).violations);
+    assert!(violations.any(|violation| violation.starts_with(promise)));
+}
+
+#[test]
+fn sending_before_the_commit_is_caught() {
+    assert_caught(Sabotage::AnswerBeforeCommit, "P1");
+}
+
+#[test]
+fn leases_that_never_lapse_are_caught() {
+    assert_caught(Sabotage::EndlessLeases, "P2");
+}
+
+#[test]
+fn writing_with_no_fence_is_caught() {
+    assert_caught(Sabotage::NoFencing, "P3");
+}
+
+#[test]
+fn forgetting_request_keys_is_caught() {
+    assert_caught(Sabotage::NoDedup, "P6");
+}

@@ -1,0 +1,243 @@
+//! One run: a phase of faults, then a healed phase in which every task must end.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use taskkeep_core::Timestamp;
+use taskkeep_engine::{Engine, Keys, Service, Settings};
+use tokio::{
+    sync::{Notify, broadcast},
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    agent, check,
+    client::Job,
+    database::{Database, Sabotage},
+    link::Link,
+};
+
+pub(crate) const LEASE: Duration = Duration::from_secs(2);
+pub(crate) const FAULTS_END: Duration = Duration::from_secs(20);
+/// How long the tasks then have. A retry may back off for a minute.
+const HEALED_PHASE: Duration = Duration::from_secs(180);
+const JOBS: u64 = 40;
+
+pub(crate) fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Report {
+    pub(crate) violations: Vec<String>,
+    pub(crate) tasks: usize,
+    pub(crate) faults: BTreeMap<&'static str, u32>,
+    /// A digest of when every operation of the store ran.
+    trace: u64,
+}
+
+type Happening = Box<dyn FnOnce(&World) + Send>;
+
+pub(crate) struct World {
+    pub(crate) database: Mutex<Database>,
+    /// The idempotency key of each turn of the agent that must not run twice.
+    pub(crate) runs: Arc<Mutex<Vec<String>>>,
+    seed: u64,
+    began: Instant,
+    nodes: Vec<Mutex<Option<(Engine, Arc<Link>)>>>,
+    agenda: Mutex<BTreeMap<(Instant, u64), Vec<Happening>>>,
+    scheduled: Notify,
+    faults: Mutex<BTreeMap<&'static str, u32>>,
+    trace: Mutex<DefaultHasher>,
+}
+
+/// One seed in four has a lone server, whose leases last until it starts again.
+pub(crate) fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Report {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let nodes = [3, 2, 3, 1][seed as usize % 4];
+        let world = Arc::new(World {
+            database: Mutex::new(Database::new(nodes > 1, sabotage)),
+            runs: Arc::default(),
+            seed,
+            began: Instant::now(),
+            nodes: (0..nodes).map(|_| Mutex::default()).collect(),
+            agenda: Mutex::default(),
+            scheduled: Notify::new(),
+            faults: Mutex::default(),
+            trace: Mutex::default(),
+        });
+        tokio::spawn(world.clone().keep_time());
+        for node in 0..nodes {
+            tokio::spawn(world.clone().torment(node));
+        }
+        let jobs: Vec<_> = (0..JOBS).map(|n| Job::new(world.clone(), n)).collect();
+        let clients = jobs.iter().map(|job| tokio::spawn(job.clone().run()));
+        if let Ok(ended) = timeout(FAULTS_END + HEALED_PHASE, join_all(clients)).await {
+            ended.into_iter().for_each(Result::unwrap);
+        }
+        world.nodes.iter().for_each(|node| drop(node.lock().take()));
+        world.agenda.lock().clear();
+        let (database, mut faults) = (world.database.lock(), world.faults.lock().clone());
+        faults.insert("lapsed lease", database.lapsed_leases);
+        Report {
+            violations: check::violations(&jobs, &database, &world.runs.lock()),
+            tasks: database.rows.len(),
+            faults,
+            trace: world.trace.lock().finish(),
+        }
+    })
+}
+
+impl World {
+    /// Chance that depends on what is asked and when, and not on the order in which Tokio wakes
+    /// the tasks of one instant, which no seed controls.
+    pub(crate) fn rng(&self, what: impl Hash) -> Rng {
+        let mut hasher = DefaultHasher::new();
+        (self.seed, self.began.elapsed(), what).hash(&mut hasher);
+        Rng::with_seed(hasher.finish())
+    }
+
+    pub(crate) fn is_healed(&self) -> bool {
+        self.began.elapsed() >= FAULTS_END
+    }
+
+    pub(crate) fn count(&self, fault: &'static str) {
+        *self.faults.lock().entry(fault).or_default() += 1;
+    }
+
+    pub(crate) fn schedule(
+        &self,
+        at: Instant,
+        rank: u64,
+        happening: impl FnOnce(&Self) + Send + 'static,
+    ) {
+        self.agenda
+            .lock()
+            .entry((at, rank))
+            .or_default()
+            .push(Box::new(happening));
+        self.scheduled.notify_one();
+    }
+
+    /// Lets one thing happen each millisecond. The clock moves only when all else is idle.
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            if self.agenda.lock().is_empty() {
+                self.scheduled.notified().await;
+            }
+            sleep(millis(1)).await;
+            let next = self
+                .agenda
+                .lock()
+                .extract_if(..(Instant::now(), 0), |_, _| true)
+                .next();
+            if let Some(((_, rank), happenings)) = next {
+                (self.began.elapsed(), rank).hash(&mut *self.trace.lock());
+                happenings.into_iter().for_each(|happen| happen(&self));
+            }
+        }
+    }
+
+    /// In some runs no wake-up ever arrives, as behind a connection pooler.
+    pub(crate) fn spread_news(&self, from: usize) {
+        let news = std::mem::take(&mut self.database.lock().news);
+        for (node, running) in self
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(node, _)| *node != from)
+        {
+            let mut rng = self.rng(("news", node));
+            for wake in &news {
+                match &*running.lock() {
+                    _ if self.seed.is_multiple_of(3) || rng.u8(..4) == 0 => {
+                        self.count("lost wake-up")
+                    }
+                    Some((_, link)) => drop(link.wakes.send(wake.clone())),
+                    None => {}
+                }
+            }
+        }
+    }
+
+    /// That agent on any node that is up, after a client's moment of thought.
+    pub(crate) async fn service(&self, agent: usize, rng: &mut Rng) -> Arc<Service> {
+        loop {
+            sleep(millis(rng.u64(1..120))).await;
+            let node = self.nodes[rng.usize(..self.nodes.len())].lock();
+            if let Some(service) = node
+                .as_ref()
+                .and_then(|(engine, _)| engine.services().get(agent))
+            {
+                return service.clone();
+            }
+        }
+    }
+
+    async fn torment(self: Arc<Self>, node: usize) {
+        let mut rng = self.rng(("node", node));
+        let mut link = self.start(node, &mut rng).await;
+        loop {
+            sleep(millis(rng.u64(100..5000))).await;
+            if self.is_healed() {
+                return;
+            }
+            let fault = ["stall", "stall", "crash", "crash", "shutdown"][rng.usize(..5)];
+            self.count(fault);
+            if fault == "stall" {
+                *link.stalled_until.lock() = Instant::now() + millis(rng.u64(..5000));
+                continue;
+            }
+            let (engine, _) = self.nodes[node].lock().take().unwrap();
+            if fault == "shutdown" {
+                engine.shutdown(millis(rng.u64(..300))).await;
+            }
+            link.dead.store(true, Relaxed);
+            drop(engine);
+            sleep(millis(rng.u64(1..2000))).await;
+            link = self.start(node, &mut rng).await;
+        }
+    }
+
+    /// Each start has a clock of its own that is up to two seconds off.
+    async fn start(self: &Arc<Self>, node: usize, rng: &mut Rng) -> Arc<Link> {
+        if self.nodes.len() == 1 {
+            self.database.lock().end_leases();
+        }
+        let link = Arc::new(Link {
+            world: self.clone(),
+            node,
+            wakes: broadcast::Sender::new(8),
+            stalled_until: Mutex::new(Instant::now()),
+            dead: Arc::default(),
+        });
+        let (began, zero) = (
+            self.began,
+            Timestamp::from_micros(1 << 50).after(millis(rng.u64(..2000))),
+        );
+        let settings = Settings {
+            clock: Arc::new(move || zero.after(began.elapsed())),
+            ..Settings::default()
+        };
+        let mut agents = agent::all(self.runs.clone());
+        // The third node lacks the last agent, and must leave its tasks alone.
+        agents.truncate(if node == 2 {
+            agents.len() - 1
+        } else {
+            agents.len()
+        });
+        let keys = Keys::derive(&[7; 32]).unwrap();
+        let engine = Engine::start(link.clone(), keys, settings, agents).await;
+        *self.nodes[node].lock() = Some((engine.unwrap(), link.clone()));
+        link
+    }
+}
