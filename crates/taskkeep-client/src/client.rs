@@ -88,7 +88,7 @@ impl Client {
     /// Follows a message that may have been sent already, as by a process that then died. It is
     /// sent again only if the card says that this is safe; otherwise its task is looked for.
     pub fn recover(&self, request: SendMessageRequest) -> Run {
-        Run::recover(self.clone(), request)
+        Run::send(self.clone(), request).maybe_sent()
     }
 
     /// Follows a task until it ends or pauses, which it may have done already.

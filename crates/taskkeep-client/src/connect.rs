@@ -1,6 +1,9 @@
 //! From an address to a client: finds the card, and chooses an interface from it.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use reqwest::{
     Method,
@@ -14,17 +17,18 @@ use crate::{
     Binding, Client, Error,
     binding::{error_in, refusal},
     client::{Agent, Interface},
-    http::{Http, Request, is_loopback, read_text},
+    http::{Http, Request, is_loopback, pool, read_text},
 };
 
 const WELL_KNOWN: &str = "/.well-known/agent-card.json";
 const MAX_CARD_BYTES: usize = 4 << 20;
 
-/// The settings of a [`Client`].
+/// The settings of a [`Client`]. Clients made from clones of one builder share their connections.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Builder {
     address: String,
+    pool: Arc<OnceLock<Result<reqwest::Client, Error>>>,
     token: Option<Secret>,
     headers: Vec<(String, Secret)>,
     preferred: Vec<Binding>,
@@ -36,6 +40,7 @@ impl Builder {
     pub(crate) fn new(address: &str) -> Self {
         Self {
             address: address.trim().into(),
+            pool: Arc::default(),
             token: None,
             headers: Vec::new(),
             preferred: Vec::new(),
@@ -139,7 +144,7 @@ impl Builder {
     }
 
     fn http(&self, url: &Url) -> Result<Http, Error> {
-        let mut http = Http::new(url)?;
+        let mut http = Http::new(self.pool.get_or_init(|| pool(url)).clone()?, url);
         if let Some(Secret(token)) = &self.token {
             add_secret(
                 &mut http,

@@ -47,29 +47,33 @@ pub(crate) struct Http {
     pub(crate) secrets: HeaderMap,
 }
 
+/// A pool of connections, for the agent at `home`.
+pub(crate) fn pool(home: &Url) -> Result<reqwest::Client, Error> {
+    let builder = || {
+        let builder = reqwest::Client::builder()
+            .user_agent(concat!("taskkeep/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT);
+        if is_loopback(home) {
+            builder.no_proxy()
+        } else {
+            builder
+        }
+    };
+    // A machine with no root certificates can still speak plain HTTP.
+    builder()
+        .build()
+        .or_else(|_| builder().tls_certs_only([]).build())
+        .map_err(|error| Error::Setup(format!("cannot set up HTTP: {error}")))
+}
+
 impl Http {
-    pub(crate) fn new(home: &Url) -> Result<Self, Error> {
-        let builder = || {
-            let builder = reqwest::Client::builder()
-                .user_agent(concat!("taskkeep/", env!("CARGO_PKG_VERSION")))
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT);
-            if is_loopback(home) {
-                builder.no_proxy()
-            } else {
-                builder
-            }
-        };
-        // A machine with no root certificates can still speak plain HTTP.
-        let client = builder()
-            .build()
-            .or_else(|_| builder().tls_certs_only([]).build())
-            .map_err(|error| Error::Setup(format!("cannot set up HTTP: {error}")))?;
-        Ok(Self {
+    pub(crate) fn new(client: reqwest::Client, home: &Url) -> Self {
+        Self {
             client,
             home: home.origin(),
             secrets: HeaderMap::new(),
-        })
+        }
     }
 
     pub(crate) fn is_home(&self, url: &Url) -> bool {

@@ -20,6 +20,8 @@ const SILENCE: Duration = Duration::from_secs(30);
 const STALE_PAUSE: Duration = Duration::from_secs(30);
 /// How often a server may turn one message away. Each try may run the agent.
 const MAX_REFUSALS: u32 = 10;
+/// How often to look for the task of a message, which the server may be about to make.
+const MAX_MISSES: u32 = 6;
 
 /// What [`Run::next`] reports.
 #[derive(Debug)]
@@ -42,6 +44,7 @@ pub struct Run {
     step: Step,
     retry: Retry,
     refusals: u32,
+    misses: u32,
     /// Holds only the id until `has_task`.
     fold: Fold,
     has_task: bool,
@@ -81,6 +84,7 @@ impl Run {
             request: SendMessageRequest::default(),
             step,
             refusals: 0,
+            misses: 0,
             fold: Fold::default(),
             has_task: false,
             last_event_id: None,
@@ -97,12 +101,6 @@ impl Run {
             request,
             ..Self::new(client, Step::Send)
         }
-    }
-
-    pub(crate) fn recover(client: Client, request: SendMessageRequest) -> Self {
-        let mut run = Self::send(client, request);
-        run.step = run.after_doubtful_send();
-        run
     }
 
     pub(crate) fn watch(client: Client, id: &str) -> Self {
@@ -143,6 +141,14 @@ impl Run {
     /// at the first event.
     pub fn return_immediately(mut self) -> Self {
         self.request.configuration.return_immediately = true;
+        self
+    }
+
+    /// Says that a message with this id may have been sent already, as [`Client::recover`] does.
+    pub fn maybe_sent(mut self) -> Self {
+        if matches!(self.step, Step::Send) {
+            self.step = self.after_doubtful_send();
+        }
         self
     }
 
@@ -261,7 +267,12 @@ impl Run {
         let message_id = sent.message_id;
         let holds_it = |task: &&Task| task.history.iter().any(|it| it.message_id == message_id);
         let Some(found) = latest.iter().find(holds_it) else {
-            return Err(Error::Unconfirmed { message_id });
+            self.misses += 1;
+            if self.misses == MAX_MISSES {
+                return Err(Error::Unconfirmed { message_id });
+            }
+            self.retry.later();
+            return Ok(None);
         };
         let task = self.client.get_task(&found.id).await?;
         Ok(Some(self.whole(task)))

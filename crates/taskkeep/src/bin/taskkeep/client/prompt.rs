@@ -7,27 +7,27 @@ use tokio::sync::oneshot;
 
 use super::compose::read_text;
 
-/// An answer, or `None` if they press Ctrl-D.
+/// An answer that is not blank, or `None` if they press Ctrl-D.
 pub(super) async fn answer() -> io::Result<Option<String>> {
-    until_given(|| {
-        write!(io::stderr(), "> ")?;
-        let mut line = String::new();
-        match io::stdin().read_line(&mut line)? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            _ => Ok(line.trim_end_matches(['\r', '\n']).into()),
+    on_thread(|| {
+        loop {
+            write!(io::stderr(), "> ")?;
+            let mut line = String::new();
+            if io::stdin().read_line(&mut line)? == 0 {
+                writeln!(io::stderr())?;
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            if !line.trim().is_empty() {
+                return Ok(line.trim_end_matches(['\r', '\n']).into());
+            }
         }
     })
     .await
 }
 
-/// A credential, typed unseen, or `None` if they give up.
-pub(super) async fn credential() -> io::Result<Option<String>> {
-    until_given(|| {
-        Ok(rpassword::prompt_password("Credential (hidden): ")?
-            .trim()
-            .into())
-    })
-    .await
+/// A line that is typed unseen, or `None` if they give up.
+pub(super) async fn hidden(prompt: &'static str) -> io::Result<Option<String>> {
+    on_thread(move || Ok(rpassword::prompt_password(prompt)?.trim().into())).await
 }
 
 /// The credential on stdin, unless that is a terminal.
@@ -42,22 +42,14 @@ pub(super) fn piped_credential() -> Result<Option<String>> {
 }
 
 /// Reads on a thread of its own, which the runtime need not wait for after Ctrl-C.
-async fn until_given(read: fn() -> io::Result<String>) -> io::Result<Option<String>> {
+async fn on_thread(
+    read: impl FnOnce() -> io::Result<String> + Send + 'static,
+) -> io::Result<Option<String>> {
+    use io::ErrorKind::{Interrupted, UnexpectedEof};
     let (sender, receiver) = oneshot::channel();
-    std::thread::spawn(move || {
-        let is_given =
-            |read: &io::Result<String>| !read.as_ref().is_ok_and(|it| it.trim().is_empty());
-        sender.send(std::iter::repeat_with(read).find(is_given))
-    });
-    match receiver.await.map_err(io::Error::other)?.transpose() {
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::UnexpectedEof | io::ErrorKind::Interrupted
-            ) =>
-        {
-            Ok(None)
-        }
-        read => read,
+    std::thread::spawn(move || sender.send(read()));
+    match receiver.await.map_err(io::Error::other)? {
+        Err(error) if matches!(error.kind(), UnexpectedEof | Interrupted) => Ok(None),
+        read => read.map(Some),
     }
 }

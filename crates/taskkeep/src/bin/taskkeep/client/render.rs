@@ -46,6 +46,21 @@ struct File {
     printed: bool,
 }
 
+impl File {
+    fn new(part: &Part, artifact: &Artifact) -> Self {
+        let names = [&part.filename, &artifact.name, &artifact.artifact_id];
+        let name = names.into_iter().find(|name| !name.is_empty());
+        Self {
+            name: name.map_or("attachment", String::as_str).into(),
+            bytes: bytes_of(part).into(),
+            // A plain command's binary stdout is a file called `output`, in an artifact of that id.
+            named: !part.filename.is_empty()
+                && [&part.filename, &artifact.artifact_id] != ["output"; 2],
+            printed: false,
+        }
+    }
+}
+
 /// All that a task or a message has for the user.
 #[derive(Default)]
 pub(super) struct Goods {
@@ -83,58 +98,25 @@ impl Goods {
 
     fn add_files(&mut self, message: &Message) {
         for part in message.parts.iter().filter(|part| printed(part).is_none()) {
-            self.start_file(part, "attachment").extend(bytes_of(part));
+            self.files.push(File::new(part, &Artifact::default()));
         }
     }
 
     fn add_artifact(&mut self, artifact: &Artifact) {
-        let is_raw = |part: &Part| matches!(part.content, Content::Raw(_));
-        let fallback = match artifact.name.as_str() {
-            "" => &artifact.artifact_id,
-            name => name,
-        };
-        let mut open: Option<&Part> = None;
-        let mut text = Vec::new();
-        for part in &artifact.parts {
+        let mut open: Option<&str> = None;
+        for part in artifact.parts.iter().filter(|part| printed(part).is_none()) {
             let name = part.filename.as_str();
-            let continues = open.is_some_and(|first| match name {
-                // Output that has turned binary stays so, whatever later chunks look like.
-                "" => is_raw(part) || (first.filename.is_empty() && part.as_text().is_some()),
-                name => name == first.filename,
-            });
-            match (self.files.last_mut(), printed(part)) {
-                (Some(file), _) if continues => file.bytes.extend(bytes_of(part)),
-                (_, Some(printed)) => text.push(printed),
-                (_, None) => {
-                    let file = self.start_file(part, fallback);
-                    // Bytes with no type of their own go on from the text before them.
-                    if name.is_empty() && part.effective_media_type() == "application/octet-stream"
-                    {
-                        file.extend(text.drain(..).collect::<String>().bytes());
-                    }
-                    file.extend(bytes_of(part));
-                    open = Some(part);
+            match (self.files.last_mut(), open) {
+                (Some(file), Some(open)) if name.is_empty() || name == open => {
+                    file.bytes.extend(bytes_of(part));
+                }
+                _ => {
+                    self.files.push(File::new(part, artifact));
+                    open = Some(name);
                 }
             }
         }
-        self.texts.push(text.concat());
-    }
-
-    fn start_file(&mut self, part: &Part, fallback: &str) -> &mut Vec<u8> {
-        let named = !part.filename.is_empty();
-        let extensions = mime_guess::get_mime_extensions_str(&part.media_type);
-        let name = match extensions {
-            _ if named => part.filename.clone(),
-            Some([only]) if !fallback.contains('.') => format!("{fallback}.{only}"),
-            _ => fallback.into(),
-        };
-        let file = File {
-            name,
-            named,
-            bytes: Vec::new(),
-            printed: false,
-        };
-        &mut self.files.push_mut(file).bytes
+        self.texts.push(text_of(&artifact.parts));
     }
 
     /// Prints the text, or else lone binary output if stdout can take it.

@@ -172,14 +172,14 @@ impl Session {
             return Ok(None);
         }
         self.prompting = Some(command.into());
-        let run = if pause.needs_credential() && self.agent.client.takes_credentials() {
-            prompt::credential().await?.map(|it| pause.authorize(it))
-        } else {
-            let answer = prompt::answer().await?;
-            answer.map(|it| pause.answer(it)).or_else(|| {
-                output::note("");
-                None
-            })
+        let credential = match pause.needs_credential() && self.agent.client.takes_credentials() {
+            true => prompt::hidden("Credential (hidden), or Enter to reply in words: ").await?,
+            false => Some(String::new()),
+        };
+        let run = match credential.as_deref() {
+            None => None,
+            Some("") => prompt::answer().await?.map(|it| pause.answer(it)),
+            Some(credential) => Some(pause.authorize(credential)),
         };
         self.prompting = None;
         Ok(run)

@@ -110,9 +110,9 @@ impl Authorize {
         let mut credential = prompt::piped_credential()?;
         if credential.is_none() {
             render::status(pause.task());
-            credential = prompt::credential().await?;
+            credential = prompt::hidden("Credential (hidden): ").await?;
         }
-        let Some(credential) = credential else {
+        let Some(credential) = credential.filter(|it| !it.is_empty()) else {
             return Err(agent.wrong_state(pause.task(), "and was given no credential"));
         };
         let session = Session::new(agent, self.flags, self.detached);
