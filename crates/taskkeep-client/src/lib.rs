@@ -30,7 +30,6 @@ mod error;
 mod events;
 mod http;
 mod outcome;
-mod retry;
 mod run;
 
 pub use binding::Binding;

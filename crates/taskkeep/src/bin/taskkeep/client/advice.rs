@@ -66,8 +66,11 @@ pub(super) fn explain(error: &Error, url: &str, id: Option<&str>) -> anyhow::Err
                 quoted(other)
             )
         }
-        (Error::Unconfirmed { .. }, _) => {
-            format!("Before you send it again, look for it: taskkeep list {url}")
+        (Error::Unconfirmed { message_id }, _) => {
+            format!(
+                "Before you send it anew, look once more: taskkeep watch {}",
+                quoted(message_id)
+            )
         }
         _ if error.kind() == Some(ErrorKind::TaskNotFound) => {
             format!("See the tasks that the agent has for you: taskkeep list {url}")

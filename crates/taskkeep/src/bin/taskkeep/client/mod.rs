@@ -63,7 +63,7 @@ impl Command {
             Err(error) if is_broken_pipe(&error) => BROKEN_PIPE,
             Err(error) => {
                 output::note(&format!(
-                    "error: {}",
+                    "taskkeep: {}",
                     output::one_line(&format!("{error:#}"))
                 ));
                 1

@@ -5,7 +5,14 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Context, Result, bail};
 use tokio::sync::oneshot;
 
-use super::compose::read_text;
+use super::{compose::read_text, output::note};
+
+/// A terminal drops what is typed past this, and does not say so.
+const MAX_LINE_BYTES: usize = if cfg!(target_os = "linux") {
+    4096
+} else {
+    1024
+};
 
 /// An answer that is not blank, or `None` if they press Ctrl-D.
 pub(super) async fn answer() -> io::Result<Option<String>> {
@@ -17,7 +24,9 @@ pub(super) async fn answer() -> io::Result<Option<String>> {
                 writeln!(io::stderr())?;
                 return Err(io::ErrorKind::UnexpectedEof.into());
             }
-            if !line.trim().is_empty() {
+            if line.len() >= MAX_LINE_BYTES {
+                note("The terminal cut that line short. Press Ctrl-D, and pipe the answer to `taskkeep reply`.");
+            } else if !line.trim().is_empty() {
                 return Ok(line.trim_end_matches(['\r', '\n']).into());
             }
         }

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     io::{self, IsTerminal},
+    mem::discriminant,
     path::Path,
 };
 
@@ -11,11 +12,19 @@ use taskkeep_core::model::{Artifact, Content, Message, Part, Task, TaskState};
 
 use super::{advice::quoted, files, output};
 
-/// The text that a part adds to stdout. A file adds none.
+fn is_file(part: &Part) -> bool {
+    match part.content {
+        Content::Raw(_) => true,
+        Content::Url(_) => false,
+        Content::Text(_) | Content::Data(_) => !part.filename.is_empty(),
+    }
+}
+
+/// The text that a part adds to stdout.
 fn printed(part: &Part) -> Option<Cow<'_, str>> {
     match &part.content {
         Content::Url(url) => Some(format!("{url}\n").into()),
-        _ if !part.filename.is_empty() => None,
+
         Content::Text(text) => Some(text.into()),
         Content::Data(data) => Some(format!("{}\n", data.text()).into()),
         Content::Raw(_) => None,
@@ -50,13 +59,22 @@ impl File {
     fn new(part: &Part, artifact: &Artifact) -> Self {
         let names = [&part.filename, &artifact.name, &artifact.artifact_id];
         let name = names.into_iter().find(|name| !name.is_empty());
+        let mut name: String = name.map_or("attachment", String::as_str).into();
+        // Most types are spelled like their usual extension, as `image/png` is.
+        let mut extensions = mime_guess::get_mime_extensions_str(&part.media_type)
+            .into_iter()
+            .flatten();
+        let usual = extensions.find(|it| part.media_type.ends_with(&format!("/{it}")));
+        if let Some(extension) = usual.filter(|_| part.filename.is_empty() && !name.contains('.')) {
+            name = format!("{name}.{extension}");
+        }
         Self {
-            name: name.map_or("attachment", String::as_str).into(),
+            name,
             bytes: bytes_of(part).into(),
             // A plain command's binary stdout is a file called `output`, in an artifact of that id.
             named: !part.filename.is_empty()
                 && [&part.filename, &artifact.artifact_id] != ["output"; 2],
-            printed: false,
+            printed: printed(part).is_some(),
         }
     }
 }
@@ -97,23 +115,25 @@ impl Goods {
     }
 
     fn add_files(&mut self, message: &Message) {
-        for part in message.parts.iter().filter(|part| printed(part).is_none()) {
+        for part in message.parts.iter().filter(|part| is_file(part)) {
             self.files.push(File::new(part, &Artifact::default()));
         }
     }
 
     fn add_artifact(&mut self, artifact: &Artifact) {
-        let mut open: Option<&str> = None;
-        for part in artifact.parts.iter().filter(|part| printed(part).is_none()) {
-            let name = part.filename.as_str();
-            match (self.files.last_mut(), open) {
-                (Some(file), Some(open)) if name.is_empty() || name == open => {
-                    file.bytes.extend(bytes_of(part));
-                }
-                _ => {
+        let mut open: Option<&Part> = None;
+        for part in &artifact.parts {
+            let is_next_chunk = open.is_some_and(|first| {
+                let same_name = part.filename.is_empty() || part.filename == first.filename;
+                same_name && discriminant(&part.content) == discriminant(&first.content)
+            });
+            match self.files.last_mut() {
+                Some(file) if is_next_chunk => file.bytes.extend(bytes_of(part)),
+                _ if is_file(part) => {
                     self.files.push(File::new(part, artifact));
-                    open = Some(name);
+                    open = Some(part);
                 }
+                _ => {}
             }
         }
         self.texts.push(text_of(&artifact.parts));

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueHint};
 use taskkeep_client::{Error, Outcome, Paused, Progress, Run};
-use taskkeep_core::model::{Message, StreamResponse, Task, TaskState};
+use taskkeep_core::model::{Message, SendMessageRequest, StreamResponse, Task, TaskState};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::{Interval, MissedTickBehavior},
@@ -64,6 +64,8 @@ pub(super) struct Session {
     detached: bool,
     /// The message that the server has not confirmed.
     unconfirmed: Option<String>,
+    /// Whether an earlier command may have sent that message.
+    recovering: bool,
     task_id: Option<String>,
     /// The command that answers the prompt that is up.
     prompting: Option<String>,
@@ -84,6 +86,7 @@ impl Session {
             timeout: flags.waiting.timeout,
             detached,
             unconfirmed: None,
+            recovering: false,
             task_id: None,
             prompting: None,
         }
@@ -93,6 +96,13 @@ impl Session {
     pub(super) fn about(mut self, task_id: &str) -> Self {
         self.task_id = Some(task_id.into());
         self
+    }
+
+    /// Follows a message that the journal holds as unconfirmed.
+    pub(super) async fn recover(mut self, request: SendMessageRequest) -> Result<u8> {
+        self.recovering = true;
+        let run = self.agent.client.recover(request);
+        self.follow(run).await
     }
 
     /// Follows `run` to its end, or until Ctrl-C. Returns the exit status.
@@ -237,8 +247,12 @@ impl Session {
     }
 
     fn failed(&mut self, error: &Error) -> anyhow::Error {
-        // A message that the server turned down is not one to pick up later.
-        let refused = !error.is_transient() && !matches!(error, Error::Malformed(_));
+        // A message that was turned down is not one to pick up later. But a caller who is shut out
+        // learns nothing about a try that was made before.
+        let refused = match error {
+            Error::Denied(_) | Error::OtherOrigin { .. } => !self.recovering,
+            _ => error.kind().is_some() && !error.is_transient(),
+        };
         if let Some(id) = self.unconfirmed.take_if(|_| refused)
             && let Err(error) = self.agent.journal.settled(&self.agent.url, &id, None)
         {

@@ -130,7 +130,7 @@ impl Watch {
         let client = agent.client.clone();
         let session = Session::new(agent, self.flags, false);
         match entry.request {
-            Some(request) => session.follow(client.recover(request)).await,
+            Some(request) => session.recover(request).await,
             None => {
                 session
                     .about(&entry.id)

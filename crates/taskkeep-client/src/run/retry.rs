@@ -8,7 +8,7 @@ use crate::Error;
 
 const FIRST_DELAY: Duration = Duration::from_millis(50);
 
-pub(crate) struct Retry {
+pub(super) struct Retry {
     patience: Duration,
     longest_delay: Duration,
     delay: Duration,
@@ -17,7 +17,7 @@ pub(crate) struct Retry {
 }
 
 impl Retry {
-    pub(crate) fn new(patience: Duration, longest_delay: Duration) -> Self {
+    pub(super) fn new(patience: Duration, longest_delay: Duration) -> Self {
         Self {
             patience,
             longest_delay,
@@ -28,7 +28,7 @@ impl Retry {
     }
 
     /// Waits out the delay that is due, if one is.
-    pub(crate) async fn wait(&mut self) {
+    pub(super) async fn wait(&mut self) {
         if let Some(due) = self.due.take() {
             tokio::time::sleep(due).await;
         }
@@ -36,23 +36,23 @@ impl Retry {
 
     /// Puts off the next request, for longer each time. Jitter keeps the clients of a restarted
     /// server from all coming back at once.
-    pub(crate) fn later(&mut self) {
+    pub(super) fn later(&mut self) {
         self.due = Some(self.delay.mul_f64(1.0 - fastrand::f64() / 4.0));
         self.delay = (self.delay * 2).min(self.longest_delay.max(FIRST_DELAY));
     }
 
     /// The server answered. Returns whether that ends an outage.
-    pub(crate) fn reached(&mut self) -> bool {
+    pub(super) fn reached(&mut self) -> bool {
         self.failing_since.take().is_some()
     }
 
     /// The task moved, so the next delay is short again.
-    pub(crate) fn progressed(&mut self) {
+    pub(super) fn progressed(&mut self) {
         self.delay = FIRST_DELAY;
     }
 
     /// Whether another try is due after `error`.
-    pub(crate) fn allows(&mut self, error: &Error) -> bool {
+    pub(super) fn allows(&mut self, error: &Error) -> bool {
         if !error.is_transient() {
             return false;
         }
