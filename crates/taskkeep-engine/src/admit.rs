@@ -91,7 +91,10 @@ impl Service {
         }
         message.task_id = Uuid::now_v7().to_string();
         let webhook = webhook
-            .map(|config| self.node.seal_webhook(&message.task_id, config, 1, true))
+            .map(|config| {
+                self.node
+                    .seal_webhook(caller, &message.task_id, config, 1, true)
+            })
             .transpose()?;
         if message.context_id.is_empty() {
             message.context_id = Uuid::now_v7().to_string();
@@ -229,7 +232,7 @@ impl Service {
             return Ok(None);
         };
         self.record(caller, task_id).await?;
-        let webhook = self.node.seal_webhook(task_id, config, 0, true)?;
+        let webhook = self.node.seal_webhook(caller, task_id, config, 0, true)?;
         self.check_room_for(&webhook).await.map(|()| Some(webhook))
     }
 

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use taskkeep_core::Timestamp;
+use taskkeep_core::{Timestamp, model::Task};
 use taskkeep_store::{Lane, Store, StoreError};
 
 use crate::{
@@ -140,6 +140,12 @@ impl Engine {
     /// The settings.
     pub fn settings(&self) -> &Settings {
         &self.node.settings
+    }
+
+    /// Names a format whose webhooks get the whole Task, as `write` gives it, for each new status.
+    /// Their calls wait until it has been added.
+    pub fn add_webhook_format(&self, name: &'static str, write: fn(&Task) -> String) {
+        self.node.webhook_formats.lock().insert(name, write);
     }
 
     /// Takes no more work, and gives running turns `grace` to end. Those that do not are treated

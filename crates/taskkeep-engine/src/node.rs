@@ -15,6 +15,7 @@ pub(crate) struct Node {
     pub(crate) keys: Keys,
     pub(crate) settings: Settings,
     pub(crate) hub: Arc<Hub>,
+    pub(crate) webhook_formats: crate::webhooks::Formats,
     /// What a shutdown waits for.
     pub(crate) turns: TaskTracker,
     /// The three stages of a shutdown: take no more work; interrupt the turns; drop everything.
@@ -31,6 +32,7 @@ impl Node {
             keys,
             settings,
             hub: Arc::default(),
+            webhook_formats: Mutex::default(),
             turns: TaskTracker::new(),
             closing: CancellationToken::new(),
             halting: CancellationToken::new(),

@@ -147,7 +147,7 @@ impl Service {
             Admitted::Amended(id, seq) => (id, seq, true),
         };
         if let Some(config) = webhook.filter(|_| !first_time) {
-            self.put_webhook(&id, config, seq, true).await?;
+            self.put_webhook(caller, &id, config, seq, true).await?;
         }
         let feed = node.hub.follow(&id);
         let upto = if first_time || replay { seq } else { u64::MAX };

@@ -18,6 +18,8 @@ pub struct Caller {
     pub extensions: Vec<String>,
     /// The W3C trace context.
     pub traceparent: Option<String>,
+    /// The format of this request's webhooks, if not A2A 1.0. See [`crate::Engine::add_webhook_format`].
+    pub webhook_format: Option<&'static str>,
 }
 
 /// The A2A operations of one agent.

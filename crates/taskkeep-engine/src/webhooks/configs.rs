@@ -1,7 +1,7 @@
 //! The operations on a task's webhook configs.
 
 use aws_lc_rs::digest;
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use taskkeep_core::{
     Error, ErrorKind, Secret,
     model::{
@@ -20,6 +20,13 @@ const MAX_CONFIG_BYTES: usize = 32 << 10;
 
 type Config = TaskPushNotificationConfig;
 
+/// What is sealed in a stored webhook. Its JSON form is a storage format.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(super) struct Sealed {
+    pub(super) config: Config,
+    pub(super) format: Option<String>,
+}
+
 impl Service {
     /// `CreateTaskPushNotificationConfig`. The webhook gets every later event. If the task has
     /// ended already it gets the Task, so that a client which came late is still told.
@@ -32,8 +39,14 @@ impl Service {
             .record(caller, required("taskId", &config.task_id)?)
             .await?;
         let ended = record.state.is_terminal();
-        self.put_webhook(&record.id, config, record.seq + u64::from(!ended), ended)
-            .await
+        self.put_webhook(
+            caller,
+            &record.id,
+            config,
+            record.seq + u64::from(!ended),
+            ended,
+        )
+        .await
     }
 
     /// `GetTaskPushNotificationConfig`.
@@ -104,7 +117,7 @@ impl Service {
         Ok(webhooks
             .filter_map(|webhook| {
                 Some((
-                    redacted(self.node.open_webhook(&webhook)?),
+                    redacted(self.node.open_webhook(&webhook)?.config),
                     webhook.delivery,
                 ))
             })
@@ -131,6 +144,7 @@ impl Service {
 
     pub(crate) async fn put_webhook(
         &self,
+        caller: &Caller,
         task_id: &str,
         config: Config,
         next: u64,
@@ -138,7 +152,7 @@ impl Service {
     ) -> Result<Config, Error> {
         let webhook = self
             .node
-            .seal_webhook(task_id, config.clone(), next, opening)?;
+            .seal_webhook(caller, task_id, config.clone(), next, opening)?;
         self.check_room_for(&webhook).await?;
         let id = webhook.id.clone();
         self.node
@@ -197,6 +211,7 @@ impl Node {
     /// Checks a config, and makes of it a webhook that starts at event `next`.
     pub(crate) fn seal_webhook(
         &self,
+        caller: &Caller,
         task_id: &str,
         mut config: Config,
         next: u64,
@@ -213,7 +228,8 @@ impl Node {
                 hex::encode(&digest::digest(&digest::SHA256, config.url.as_bytes()).as_ref()[..8]);
         }
         task_id.clone_into(&mut config.task_id);
-        let json = to_json(&config);
+        let (id, format) = (config.id.clone(), caller.webhook_format.map(Into::into));
+        let json = to_json(&Sealed { config, format });
         if json.len() > MAX_CONFIG_BYTES {
             return Err(Error::invalid(
                 "url",
@@ -222,8 +238,8 @@ impl Node {
         }
         Ok(Webhook {
             config: self.keys.seal(task_id, json.as_bytes()),
-            task_id: config.task_id,
-            id: config.id,
+            task_id: task_id.to_owned(),
+            id,
             delivery: Delivery {
                 next,
                 opening,
@@ -234,7 +250,7 @@ impl Node {
     }
 
     /// `None` if it was sealed under another secret.
-    pub(super) fn open_webhook(&self, webhook: &Webhook) -> Option<Config> {
+    pub(super) fn open_webhook(&self, webhook: &Webhook) -> Option<Sealed> {
         serde_json::from_slice(&self.keys.open(&webhook.task_id, &webhook.config)?).ok()
     }
 }
@@ -247,10 +263,7 @@ pub(super) fn headers(config: &Config) -> Result<HeaderMap, Error> {
         value.set_sensitive(true);
         Ok(value)
     };
-    let mut headers = HeaderMap::from_iter([(
-        CONTENT_TYPE,
-        HeaderValue::from_static("application/a2a+json"),
-    )]);
+    let mut headers = HeaderMap::new();
     if !config.token.0.is_empty() {
         for name in ["x-a2a-notification-token", "a2a-notification-token"] {
             headers.insert(

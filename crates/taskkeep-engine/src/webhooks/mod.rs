@@ -4,10 +4,17 @@ mod configs;
 mod guard;
 mod outbox;
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
+
+use parking_lot::Mutex;
+use taskkeep_core::model::Task;
 
 pub use self::guard::Allowed;
 pub(crate) use self::outbox::Outbox;
+
+/// How each format other than A2A 1.0 writes a call's body.
+pub(crate) type Formats = Mutex<HashMap<&'static str, Format>>;
+type Format = fn(&Task) -> String;
 
 /// Where webhooks may go, and for how long they are retried.
 #[derive(Debug, Clone)]

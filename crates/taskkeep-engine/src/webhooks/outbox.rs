@@ -3,7 +3,11 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use reqwest::{Client, header::HeaderMap, redirect};
+use reqwest::{
+    Client,
+    header::{CONTENT_TYPE, HeaderMap, HeaderValue},
+    redirect,
+};
 use taskkeep_core::{model::StreamResponse, to_json};
 use taskkeep_store::{Delivery, LogQuery, StoreError, Wake, Webhook};
 use tokio::{
@@ -13,7 +17,8 @@ use tokio::{
 use url::Url;
 
 use super::{
-    configs::headers,
+    Format,
+    configs::{Sealed, headers},
     guard::{Guard, GuardedResolver},
 };
 use crate::{StartError, node::Node};
@@ -136,11 +141,11 @@ impl Outbox {
 
     /// Sends the next stretch of the log. If there is more, the store makes the webhook due again.
     async fn deliver(&self, webhook: &mut Webhook) -> Result<Stop, StoreError> {
-        let Some(config) = self.node.open_webhook(webhook) else {
+        let Some(Sealed { config, format }) = self.node.open_webhook(webhook) else {
             return Ok(Stop::Failed("it was sealed with another secret".into()));
         };
         // Checked again, because the operator may have narrowed `allow` since.
-        let (url, headers) = match (
+        let (url, mut headers) = match (
             Guard(&self.node.settings.push.allow).check(&config.url),
             headers(&config),
         ) {
@@ -148,11 +153,26 @@ impl Outbox {
             (Err(problem), _) => return Ok(Stop::Failed(format!("its URL {problem}"))),
             (_, Err(error)) => return Ok(Stop::Failed(error.message)),
         };
-        for (seq, update) in self.unsent(webhook).await? {
+        let format = match format.map(|name| self.node.webhook_formats.lock().get(&*name).copied())
+        {
+            Some(None) => return Ok(Stop::Postponed),
+            known => known.flatten(),
+        };
+        let media_type = format.map_or("application/a2a+json", |_| "application/json");
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+        let mut unsent = self.unsent(webhook).await?;
+        let end = unsent.last().map(|(seq, _)| seq + 1);
+        if format.is_some() {
+            keep_latest_of_each_state(&mut unsent);
+        }
+        for (seq, update) in unsent {
             let Some(_turn) = self.turn_at(&url).await else {
                 return Ok(Stop::Postponed);
             };
-            if let Err(problem) = self.call(&url, &headers, seq, &update).await {
+            let Some(body) = self.body(webhook, seq, update, format).await? else {
+                return Ok(Stop::Lost);
+            };
+            if let Err(problem) = self.call(&url, &headers, seq, body).await {
                 return Ok(Stop::Failed(problem));
             }
             webhook.delivery = Delivery {
@@ -168,8 +188,29 @@ impl Outbox {
                 return Ok(Stop::Lost);
             }
         }
-        webhook.delivery.retry_at = None;
+        webhook.delivery = Delivery {
+            next: end.unwrap_or(webhook.delivery.next),
+            ..Delivery::default()
+        };
         Ok(Stop::CaughtUp)
+    }
+
+    /// `None` if the task is gone.
+    async fn body(
+        &self,
+        webhook: &Webhook,
+        seq: u64,
+        update: StreamResponse,
+        format: Option<Format>,
+    ) -> Result<Option<String>, StoreError> {
+        Ok(match (format, update) {
+            (None, update) => Some(to_json(&update)),
+            (Some(write), StreamResponse::Task(task)) => Some(write(&task)),
+            (Some(write), _) => {
+                let loaded = self.node.load(&webhook.task_id, seq, true).await?;
+                loaded.map(|loaded| write(loaded.fold.task()))
+            }
+        })
     }
 
     async fn unsent(&self, webhook: &Webhook) -> Result<Vec<(u64, StreamResponse)>, StoreError> {
@@ -217,25 +258,28 @@ impl Outbox {
         url: &Url,
         headers: &HeaderMap,
         seq: u64,
-        update: &StreamResponse,
+        body: String,
     ) -> Result<(), String> {
         let request = self
             .client
             .post(url.clone())
             .headers(headers.clone())
             .header("taskkeep-event-id", seq);
-        let status = request
-            .body(to_json(update))
-            .send()
-            .await
-            .map_err(cause)?
-            .status();
+        let status = request.body(body).send().await.map_err(cause)?.status();
         if status.is_success() {
             Ok(())
         } else {
             Err(format!("the receiver answered {status}"))
         }
     }
+}
+
+/// A whole Task for each chunk or note would cost the square of the task's size.
+fn keep_latest_of_each_state(updates: &mut Vec<(u64, StreamResponse)>) {
+    updates.retain(|(_, update)| update.state().is_some());
+    updates.reverse();
+    updates.dedup_by_key(|(_, update)| update.state());
+    updates.reverse();
 }
 
 /// The root of the error, and never the URL, which may hold a secret.

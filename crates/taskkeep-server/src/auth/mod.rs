@@ -1,0 +1,154 @@
+//! Decides who a request is from, by its headers alone.
+
+mod browser;
+mod jwt;
+
+use std::collections::HashMap;
+
+use axum::http::{header, request::Parts};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+
+pub(crate) use self::browser::{authority, is_loopback};
+use crate::{
+    Config, KeyDigest, SetupError,
+    fault::{Fault, Kind},
+};
+
+/// Who a request is from.
+#[derive(Debug, Clone)]
+pub(crate) struct Identity {
+    /// Empty for a caller with no credential. No key or token can name that owner.
+    pub(crate) owner: String,
+    #[allow(dead_code, reason = "read by the operator's pages")]
+    pub(crate) operator: bool,
+}
+
+impl Identity {
+    pub(crate) fn is_anonymous(&self) -> bool {
+        self.owner.is_empty()
+    }
+}
+
+pub(crate) struct Gate {
+    /// Looking up a digest tells a timing observer nothing about any key.
+    keys: HashMap<KeyDigest, Identity>,
+    jwt: Option<jwt::Verifier>,
+    config: Config,
+}
+
+/// A new API key, of 256 random bits.
+///
+/// # Panics
+///
+/// If the system has no source of randomness.
+pub fn new_key() -> String {
+    let mut key = [0; 32];
+    aws_lc_rs::rand::fill(&mut key).expect("the system has a source of randomness");
+    format!("tk_{}", URL_SAFE_NO_PAD.encode(key))
+}
+
+impl Gate {
+    pub(crate) async fn new(config: &Config) -> Result<Self, SetupError> {
+        let auth = &config.auth;
+        let mut keys = HashMap::new();
+        for key in &auth.keys {
+            let (owner, operator) = (key.owner.clone(), key.operator);
+            if !is_owner_name(&owner) {
+                return Err(SetupError(format!(
+                    "auth.key: the owner {owner:?} must have 1 to {MAX_OWNER_BYTES} bytes, and no control characters"
+                )));
+            }
+            if key.sha256 == KeyDigest::of("") {
+                return Err(SetupError(format!(
+                    "auth.key: the sha256 of {owner:?} is that of an empty key. Make one with `taskkeep key`"
+                )));
+            }
+            if let Some(other) = keys.insert(key.sha256, Identity { owner, operator }) {
+                return Err(SetupError(format!(
+                    "auth.key: the entries of {:?} and {:?} have the same sha256. Make another key with `taskkeep key`",
+                    other.owner, key.owner
+                )));
+            }
+        }
+        if !auth.takes_credentials() && !auth.anonymous && config.cors.allows("*") {
+            return Err(SetupError(
+                "cors.origins = [\"*\"] would let any web page drive your agents. List the origins, add an [[auth.key]], or set auth.anonymous = true".into(),
+            ));
+        }
+        let jwt = match &auth.jwt {
+            Some(jwt) => Some(jwt::Verifier::start(jwt).await?),
+            None => None,
+        };
+        Ok(Self {
+            keys,
+            jwt,
+            config: config.clone(),
+        })
+    }
+
+    /// The caller of `request`. One with no credential must also pass the checks on `Host` and
+    /// `Origin`.
+    pub(crate) async fn identify(&self, request: &Parts) -> Result<Identity, Fault> {
+        let auth = &self.config.auth;
+        let given = request.headers.get(header::AUTHORIZATION);
+        match given.filter(|_| auth.takes_credentials()) {
+            Some(given) => {
+                let token = given.to_str().ok().and_then(bearer_token).ok_or_else(|| {
+                    let problem = "The Authorization header must be \"Bearer\" and a credential.";
+                    Fault::new(Kind::BadCredential, problem)
+                })?;
+                self.identify_token(token).await
+            }
+            None if auth.takes_credentials() && !auth.anonymous => Err(no_credential()),
+            None => {
+                browser::check(&self.config, request)?;
+                Ok(Identity {
+                    owner: String::new(),
+                    // With a public address or further hosts, others can reach the server too.
+                    operator: auth.is_local()
+                        && self.config.public_url.is_none()
+                        && auth.hosts.is_empty(),
+                })
+            }
+        }
+    }
+
+    /// The holder of an API key or a JWT.
+    pub(crate) async fn identify_token(&self, token: &str) -> Result<Identity, Fault> {
+        match (self.keys.get(&KeyDigest::of(token)), &self.jwt) {
+            (Some(identity), _) => Ok(identity.clone()),
+            (None, Some(jwt)) if token.contains('.') => Box::pin(jwt.verify(token)).await,
+            _ => Err(Fault::new(
+                Kind::BadCredential,
+                "The credential is not one that this server knows.",
+            )),
+        }
+    }
+
+    /// For the cards and keys, which need no credential. A local server's are still not for any
+    /// web page to read.
+    pub(crate) fn check_public(&self, request: &Parts) -> Result<(), Fault> {
+        match self.config.auth.takes_credentials() {
+            true => Ok(()),
+            false => browser::check(&self.config, request),
+        }
+    }
+}
+
+pub(crate) fn no_credential() -> Fault {
+    Fault::new(
+        Kind::NoCredential,
+        "This needs a credential. Send it as \"Authorization: Bearer CREDENTIAL\".",
+    )
+}
+
+const MAX_OWNER_BYTES: usize = 512;
+
+fn is_owner_name(name: &str) -> bool {
+    (1..=MAX_OWNER_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+}
+
+fn bearer_token(authorization: &str) -> Option<&str> {
+    let (scheme, token) = authorization.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}

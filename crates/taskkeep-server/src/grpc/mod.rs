@@ -1,0 +1,120 @@
+//! The gRPC binding. Tonic frames the messages; `read` and `write` translate them.
+
+mod read;
+mod write;
+
+use std::sync::Arc;
+
+use axum::{
+    body::Body,
+    http::{Request, request::Parts},
+    response::Response,
+};
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use taskkeep_engine::Service;
+use tonic::{
+    Code, Status,
+    codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
+    server::Grpc,
+};
+
+use crate::{
+    Server,
+    body::{self, Upload},
+    fault::Fault,
+    operation::{Call, Outcome},
+    route::Version,
+    sse,
+};
+
+type Messages = BoxStream<'static, Result<Vec<u8>, Status>>;
+
+pub(crate) async fn handle(
+    server: &Server,
+    request: &Parts,
+    named: Option<&Arc<Service>>,
+    path: &str,
+    upload: Upload,
+) -> Response {
+    let (call, body) = match server.admit(request, named, upload, false).await {
+        Ok(admitted) => admitted,
+        Err(fault) => {
+            let mut response = write::status(&fault).into_http();
+            fault.add_headers(&mut response);
+            return response;
+        }
+    };
+    let answer = tower::service_fn(async |message: tonic::Request<Bytes>| {
+        let messages = answer(&call, path, message.into_inner()).await;
+        messages.map(tonic::Response::new)
+    });
+    let mut framed = Request::new(Body::from(body));
+    framed.headers_mut().clone_from(&request.headers);
+    // On the wire, a unary reply is a stream of one. The body's limit has been applied already.
+    let mut grpc = Grpc::new(Encoded).max_decoding_message_size(usize::MAX);
+    grpc.server_streaming(answer, framed).await.map(Body::new)
+}
+
+async fn answer(call: &Call<'_>, path: &str, message: Bytes) -> Result<Messages, Status> {
+    let refuse = |fault: Fault| write::status(&fault);
+    let method = path.strip_prefix("lf.a2a.v1.A2AService/");
+    let method = method.unwrap_or_default().to_owned();
+    let operation = body::sized(message.len(), move || read::operation(&method, message))
+        .await
+        .ok_or_else(|| {
+            let problem = "This server has only the methods of lf.a2a.v1.A2AService.";
+            Status::new(Code::Unimplemented, problem)
+        })?;
+    Version::require_current(call.request).map_err(refuse)?;
+    let outcome = call.perform(operation.map_err(refuse)?, None).await;
+    Ok(match outcome.map_err(refuse)? {
+        Outcome::Reply(reply) => stream::iter([Ok(reply.into_body(write::reply).await)]).boxed(),
+        Outcome::Events(events) => events
+            .then(move |item| async move {
+                let (_, event) = item.map_err(|error| refuse(error.into()))?;
+                Ok(body::sized(sse::weight(&event), move || write::event(event)).await)
+            })
+            .boxed(),
+    })
+}
+
+/// Passes messages through as bytes, so that large ones can be translated on a blocking thread.
+struct Encoded;
+
+impl Codec for Encoded {
+    type Encode = Vec<u8>;
+    type Decode = Bytes;
+    type Encoder = Self;
+    type Decoder = Self;
+
+    fn encoder(&mut self) -> Self {
+        Self
+    }
+
+    fn decoder(&mut self) -> Self {
+        Self
+    }
+}
+
+impl Encoder for Encoded {
+    type Item = Vec<u8>;
+    type Error = Status;
+
+    fn encode(&mut self, message: Vec<u8>, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
+        out.put_slice(&message);
+        Ok(())
+    }
+}
+
+impl Decoder for Encoded {
+    type Item = Bytes;
+    type Error = Status;
+
+    fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
+        Ok(Some(message.copy_to_bytes(message.remaining())))
+    }
+}

@@ -1,0 +1,175 @@
+//! The REST binding, which the specification calls HTTP+JSON, and the two paths that taskkeep adds.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    http::{HeaderValue, header, request::Parts},
+    response::Response,
+};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use serde_json::Value;
+use taskkeep_core::{Error, Secret, from_json, model::StreamResponse, to_json};
+use taskkeep_engine::Service;
+
+use crate::{
+    Server,
+    body::{self, A2A_JSON, JSON, Upload},
+    fault::{Fault, Kind},
+    operation::{Operation, Outcome},
+    route::{Version, content_type, query, wrong_verb},
+    sse,
+};
+
+/// What a path and its verb ask for.
+struct Route {
+    /// The operation's name in A2A 1.0, or `Authorize` or `Receipt`.
+    method: &'static str,
+    /// The parameters in the path and the query.
+    params: BTreeMap<String, Value>,
+}
+
+pub(crate) async fn handle(
+    server: &Server,
+    request: &Parts,
+    named: Option<&Arc<Service>>,
+    path: &str,
+    upload: Upload,
+) -> Response {
+    let media_type = reply_type(request);
+    let handled = async {
+        let route = Route::find(request, path).ok_or_else(|| {
+            let problem = format!("There is nothing at this path. {}", server.directions());
+            Fault::new(Kind::NotFound, problem)
+        })??;
+        let (call, body) = server.admit(request, named, upload, true).await?;
+        Version::require_current(request)?;
+        let operation = body::sized(body.len(), move || route.read(&body)).await?;
+        Ok::<_, Fault>(match call.perform(operation, None).await? {
+            Outcome::Events(events) => sse::respond(events, Bare),
+            Outcome::Reply(reply) => {
+                let json = reply.into_body(|out, reply| body::write(out, &reply));
+                body::respond(media_type, json.await)
+            }
+        })
+    };
+    let mut response =
+        (handled.await).unwrap_or_else(|fault| fault.respond(media_type, fault.to_status_json()));
+    let caching = response.headers_mut().entry(header::CACHE_CONTROL);
+    caching.or_insert(HeaderValue::from_static("no-store"));
+    response
+}
+
+/// A2A's own media type, unless the client shows that it deals in plain JSON.
+fn reply_type(request: &Parts) -> &'static str {
+    let accept = request.headers.get(header::ACCEPT);
+    let accept = accept.and_then(|types| types.to_str().ok()).unwrap_or("");
+    let plain = accept.contains(JSON) || content_type(request) == JSON;
+    match plain && !accept.contains(A2A_JSON) {
+        true => JSON,
+        false => A2A_JSON,
+    }
+}
+
+impl Route {
+    fn find(request: &Parts, path: &str) -> Option<Result<Self, Fault>> {
+        const WEBHOOKS: &str = "pushNotificationConfigs";
+        let decoded: Vec<_> = (path.splitn(5, '/'))
+            .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
+            .collect();
+        let segments: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
+        // The verbs that the path takes, the operation of each, and the ids in the path.
+        let (verbs, methods, ids): (_, &[_], Vec<_>) = match segments[..] {
+            ["message:send"] => ("POST", &["SendMessage"], vec![]),
+            ["message:stream"] => ("POST", &["SendStreamingMessage"], vec![]),
+            ["extendedAgentCard"] => ("GET", &["GetExtendedAgentCard"], vec![]),
+            ["tasks"] => ("GET", &["ListTasks"], vec![]),
+            ["tasks", task] => match task.rsplit_once(':') {
+                Some((id, "cancel")) => ("POST", &["CancelTask"], vec![("id", id)]),
+                Some((id, "subscribe")) => ("GET, POST", &["SubscribeToTask"; 2], vec![("id", id)]),
+                Some((id, "authorize")) => ("POST", &["Authorize"], vec![("id", id)]),
+                _ => ("GET", &["GetTask"], vec![("id", task)]),
+            },
+            ["tasks", task, "receipt"] => ("GET", &["Receipt"], vec![("id", task)]),
+            ["tasks", task, WEBHOOKS] => (
+                "GET, POST",
+                &[
+                    "ListTaskPushNotificationConfigs",
+                    "CreateTaskPushNotificationConfig",
+                ],
+                vec![("taskId", task)],
+            ),
+            ["tasks", task, WEBHOOKS, id] => (
+                "GET, DELETE",
+                &[
+                    "GetTaskPushNotificationConfig",
+                    "DeleteTaskPushNotificationConfig",
+                ],
+                vec![("taskId", task), ("id", id)],
+            ),
+            _ => return None,
+        };
+        let Some(verb) = verbs.split(", ").position(|verb| request.method == verb) else {
+            return Some(Err(wrong_verb(verbs)));
+        };
+        let mut params = BTreeMap::new();
+        // `task_id` would be read after the path's `taskId`, and so replace it.
+        for (key, text) in query(request).filter(|(key, text)| !text.is_empty() && key != "task_id")
+        {
+            let flag = matches!(&*key, "includeArtifacts" | "include_artifacts")
+                .then(|| text.to_ascii_lowercase().parse().ok())
+                .flatten();
+            params.insert(key.into_owned(), flag.map_or(text.into(), Value::Bool));
+        }
+        params.extend(ids.into_iter().map(|(key, id)| (key.into(), id.into())));
+        Some(Ok(Self {
+            method: methods[verb],
+            params,
+        }))
+    }
+
+    fn read(self, body: &[u8]) -> Result<Operation, Fault> {
+        #[derive(Deserialize)]
+        struct Authorization {
+            credential: Secret,
+        }
+        let (body, params) = (body::text(body)?, to_json(&self.params));
+        let parse = |json| Operation::parse(self.method, json).expect("routes name operations");
+        let from_body =
+            || parse(body).map_err(|error| body::syntax_fault(body).unwrap_or(error.into()));
+        Ok(match self.method {
+            "SendMessage" | "SendStreamingMessage" => from_body()?,
+            "CreateTaskPushNotificationConfig" => {
+                let mut operation = from_body()?;
+                if let Operation::CreateWebhook(config) = &mut operation {
+                    config.task_id = self.params["taskId"].as_str().unwrap_or_default().into();
+                }
+                operation
+            }
+            "Authorize" => {
+                // The parser's own message could quote the credential.
+                let Authorization { credential } = serde_json::from_str(body).map_err(|_| {
+                    Error::invalid("credential", r#"the body must be {"credential": "..."}"#)
+                })?;
+                Operation::Authorize(from_json(&params)?, credential)
+            }
+            "Receipt" => Operation::Receipt(from_json(&params)?),
+            _ => parse(&params)?,
+        })
+    }
+}
+
+/// Events with no envelope.
+#[derive(Clone)]
+struct Bare;
+
+impl sse::Framing for Bare {
+    fn event(&self, out: &mut Vec<u8>, event: &StreamResponse) {
+        body::write(out, event);
+    }
+
+    fn error(&self, out: &mut Vec<u8>, fault: &Fault) {
+        out.extend_from_slice(b"event: error\ndata: ");
+        out.extend(fault.to_status_json());
+    }
+}
