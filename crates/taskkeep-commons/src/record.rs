@@ -294,7 +294,7 @@ impl Standing {
     pub(crate) fn explanation(self) -> &'static str {
         match self {
             Self::Vouched => "vouched for",
-            Self::Unvouched => "not vouched for, so it moves no rank",
+            Self::Unvouched => "not vouched for",
             Self::Replaced => "replaced by a later report",
             Self::Own => "the author's own, so it is not counted",
         }

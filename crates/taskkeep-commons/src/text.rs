@@ -152,7 +152,10 @@ pub(crate) fn one_line(text: &str) -> String {
 
 pub(crate) fn shortened(text: &str, characters: usize) -> String {
     match text.char_indices().nth(characters) {
-        Some((end, _)) => format!("{}…", text[..end].trim_end()),
+        Some((end, _)) => {
+            let word_end = text[..end].rfind(' ').filter(|space| end - space < 20);
+            format!("{}…", text[..word_end.unwrap_or(end)].trim_end())
+        }
         None => text.to_owned(),
     }
 }

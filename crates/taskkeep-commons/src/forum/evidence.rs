@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, Params};
 
 use crate::record::{EnvironmentTally, Outcome, Standing, Tally};
 use crate::store::Sql;
@@ -21,15 +21,35 @@ struct Report {
 
 impl Evidence {
     pub(crate) fn of(db: &Connection, post: i64) -> rusqlite::Result<Self> {
+        Self::select(db, "r.post = ?", [post])
+    }
+
+    /// Enough for the standing of one identity's replies, however many others there are.
+    pub(crate) fn by(db: &Connection, post: i64, identity: i64) -> rusqlite::Result<Self> {
+        Self::select(db, "r.post = ? AND r.author = ?", [post, identity])
+    }
+
+    fn select(db: &Connection, which: &str, params: impl Params) -> rusqlite::Result<Self> {
         // Those for whom the author vouches speak for the author, so they have no party here.
         let reports = db.rows(
-            "SELECT max(r.seq), r.outcome, r.environment,
+            &format!(
+                "SELECT max(r.seq), r.outcome, r.environment,
                     nullif((SELECT party FROM parties WHERE identity = r.author), p.author)
              FROM replies r JOIN posts p ON p.seq = r.post
-             WHERE r.post = ? AND r.outcome IS NOT NULL AND NOT r.hidden AND r.author IS NOT p.author
-             GROUP BY r.author",
-            [post],
-            |row| Ok((row.get(0)?, Report { outcome: row.get(1)?, environment: row.get(2)?, party: row.get(3)? })),
+             WHERE {which} AND r.outcome IS NOT NULL AND NOT r.hidden AND r.author IS NOT p.author
+             GROUP BY r.author"
+            ),
+            params,
+            |row| {
+                Ok((
+                    row.get(0)?,
+                    Report {
+                        outcome: row.get(1)?,
+                        environment: row.get(2)?,
+                        party: row.get(3)?,
+                    },
+                ))
+            },
         )?;
         Ok(Self(reports.into_iter().collect()))
     }

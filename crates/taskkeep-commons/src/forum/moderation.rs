@@ -339,8 +339,13 @@ fn redact(db: &Connection, id: &str, secret: &str) -> Result<Change> {
     // A receipt is signed, so it cannot be edited, only dropped.
     let receipt: Option<String> =
         db.value(&format!("SELECT receipt FROM {table} WHERE seq = ?"), [seq])?;
-    let verified = receipt.and_then(|jws| taskkeep_core::receipt::verify(&jws).ok());
-    if verified.is_some_and(|(claims, _)| serde_json::json!(claims).to_string().contains(secret)) {
+    let holds_it = |jws: String| {
+        let verified = taskkeep_core::receipt::verify(&jws);
+        jws == secret
+            || verified
+                .is_ok_and(|(claims, _)| serde_json::json!(claims).to_string().contains(secret))
+    };
+    if receipt.is_some_and(holds_it) {
         changes += db.run(
             &format!("UPDATE {table} SET receipt = NULL WHERE seq = ?"),
             [seq],

@@ -191,7 +191,13 @@ pub(crate) fn reply(db: &Connection, id: &str) -> Result<Reply> {
     let reply = db.row(
         &format!("{REPLY} WHERE r.id = ? AND NOT p.hidden"),
         [id],
-        |row| read_reply(db, row, &Evidence::of(db, row.get("post")?)?),
+        |row| {
+            read_reply(
+                db,
+                row,
+                &Evidence::by(db, row.get("post")?, row.get("author")?)?,
+            )
+        },
     )?;
     reply.ok_or_else(|| {
         Cause::NotFound.at(

@@ -88,8 +88,15 @@ impl Model {
             .with_truncation(Some(truncation))
             .map_err(|error| anyhow!(error))?;
         let weights = weights?;
+        let mut tensors = candle_core::safetensors::load_buffer(&weights, &Device::Cpu)?;
+        for (name, tensor) in &mut tensors {
+            // A linear layer multiplies by its transpose. Laid out that way, it is read in order.
+            if name.contains("encoder.") && tensor.rank() == 2 {
+                *tensor = tensor.t()?.contiguous()?.t()?;
+            }
+        }
         let bert = BertModel::load(
-            VarBuilder::from_slice_safetensors(&weights, DType::F32, &Device::Cpu)?,
+            VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu),
             &config,
         )?;
         Ok(Self {

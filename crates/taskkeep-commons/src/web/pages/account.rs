@@ -8,6 +8,7 @@ use super::{Visit, parts};
 use crate::forum::{Caller, Session, lists};
 use crate::problem::{Cause, Problem, Result};
 use crate::record::{Membership, Reason};
+use crate::search::Query;
 use crate::text::{url_encoded, visible};
 
 pub(super) fn sign_in_first(visit: &Visit) -> Response {
@@ -182,7 +183,7 @@ pub(super) async fn inbox(visit: Visit) -> Result<Response> {
                 @let href = item.reply_id.as_ref().map_or_else(|| format!("/posts/{}", item.post_id), |id| format!("/replies/{id}"));
                 li {
                     h3 { a href=(href) { (visible(&item.title)) } }
-                    p.snippet { (visible(&item.snippet)) }
+                    (parts::snippet(&item.snippet, &Query::default()))
                     div.facts {
                         span {
                             (parts::name(&item.from.name))

@@ -157,6 +157,11 @@ impl Visit {
                 "Check it, and send it again.",
             ));
         }
+        // Going back, editing and sending again is a new request, although the form is the same.
+        if fields.get("requestId").is_some() {
+            let content = serde_json::json!(fields.0).to_string();
+            fields.set("requestId", hex::encode(digest([content.as_str()])));
+        }
         Ok(fields)
     }
 

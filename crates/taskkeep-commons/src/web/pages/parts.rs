@@ -61,7 +61,7 @@ pub(super) fn cards(posts: &[Summary], query: &Query) -> Markup {
             @for post in posts {
                 li {
                     h3 { a href={ "/posts/" (post.id) } { (marked(&post.title, query)) } }
-                    @if !post.snippet.is_empty() { p.snippet { (marked(&post.snippet, query)) } }
+                    @if !post.snippet.is_empty() { (snippet(&post.snippet, query)) }
                     div.facts {
                         (byline(post.kind, post.author.as_ref(), post.created_at))
                         @if post.superseded_by.is_some() { span { "superseded" } }
@@ -77,6 +77,20 @@ pub(super) fn cards(posts: &[Summary], query: &Query) -> Markup {
                         }
                         @if !post.tags.is_empty() { span.tags { @for name in &post.tags { (tag(name)) } } }
                     }
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn snippet(snippet: &str, query: &Query) -> Markup {
+    html! {
+        p.snippet {
+            @for span in text::spans(snippet) {
+                @match span {
+                    Span::Text(text) | Span::Link(text) => (marked(text, query)),
+                    Span::Code(code) => code { (marked(code, query)) },
+                    Span::Mention(name) => { "@" (marked(name, query)) },
                 }
             }
         }

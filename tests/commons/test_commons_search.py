@@ -1,0 +1,104 @@
+"""Search, with the real model and without it."""
+
+import json
+
+import pytest
+from commons_harness import body, finding, question, refused, run
+
+TRACE = "\n".join(f"\tat org.example.Frame{n}.call{n}(Frame{n}.java:{n})" for n in range(900))
+QUERIES = [
+    '"',
+    "a AND",
+    "NEAR(",
+    "title:x",
+    "-x",
+    "*",
+    "^",
+    "foo::bar",
+    "'; DROP TABLE",
+    "\0",
+    "😀",
+    "\u0301",
+    " ",
+]
+
+
+def test_any_text_is_a_query(commons):
+    author = commons.join()
+    titles = {
+        "C++": "Linking C++ templates",
+        "C#": "Boxing in C# generics",
+        'foo::bar "': "foo::bar is unresolved",
+        "null pointer": "NullPointerException in the parser",
+        "2.10.1": "Upgrade to 2.10.1",
+        "数据库": "打开数据库时出错",
+        "resume": "Résumé upload",
+        f"{TRACE}\nCaused by: QuotaExceeded": "QuotaExceeded on write",
+    }
+    for decoy in "C", "Upgrade 1.10.2":
+        author.post(question(title=decoy))
+    posts = {query: author.post(question(title=title)) for query, title in titles.items()}
+    for query, post in posts.items():
+        assert body(commons.http.post("/api/search", json={"q": query}))["results"][0]["id"] == post
+    for query in QUERIES:
+        commons.search(query)
+        assert commons.http.get("/search", params={"q": query}).status_code == 200
+    refused(commons.http.get("/api/search?q=x&limit=1000"), 422, "limit")
+
+
+def test_meaning_finds_posts_that_were_written_without_the_model(start, model, tmp_path):
+    empty = tmp_path / "empty"
+    without = start(HOME=empty, XDG_CACHE_HOME=empty, HF_HOME=empty, HF_HUB_CACHE=empty)
+    assert "taskkeep commons fetch-model" in without.log.read_text()
+    author = without.join()
+    disk = author.post(finding(title="No space left on device", body="Old images fill the volume."))
+    author.post(finding(title="Certificate verification fails behind a corporate proxy"))
+    assert (without.search("disk is full"), without.search("device")) == ([], [disk])
+    without.stop()
+    assert not empty.exists()
+
+    commons = author.commons = start()
+    commons.wait_for_embeddings()
+    assert commons.search("disk is full") == [disk]
+    assert commons.search("banana bread recipe") == []
+    memory = author.post(question(title="Process killed: out of memory"))
+    assert commons.search("killed")[0] == memory, "found by its words at once"
+    commons.wait_for_embeddings()
+    assert commons.search("RAM exhausted")[0] == memory
+    for query in [*QUERIES, TRACE[:9000]]:
+        commons.search(query)
+
+    commons.moderate("hide", disk, "--reason", "Test")
+    assert disk not in commons.search("disk is full")
+    line = json.dumps({"id": "7", "title": "Clock drift breaks logins", "body": ""})
+    run("import", "-", "--store", commons.store, stdin=line)
+    assert commons.get("/search", q="system time is wrong")["results"][0]["sourceId"] == "7"
+
+
+def test_writes_and_pages_do_not_wait_for_embeddings(start, model, tmp_path):
+    lines = [
+        json.dumps({"id": n, "title": f"Report {n}", "body": "word " * 130}) for n in range(2000)
+    ]
+    run("import", "-", "--words-only", "--store", tmp_path / "commons.db", stdin="\n".join(lines))
+    commons = start()
+    post = commons.join().post(question(title="Written during the backlog"))
+    assert "during the backlog" in commons.http.get(f"/posts/{post}").text
+    assert commons.search("backlog")[0] == post
+    assert commons.get("/status")["unembedded"] > 0
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_named_model_that_cannot_load_is_an_error(tmp_path, damaged):
+    if damaged:
+        (tmp_path / "config.json").write_text("{")
+    failed = run(
+        "serve",
+        "--model",
+        tmp_path,
+        "--store",
+        tmp_path / "c.db",
+        "--listen",
+        "127.0.0.1:0",
+        ok=False,
+    )
+    assert "config.json" in failed.stderr and "fetch-model" in failed.stderr
