@@ -1,5 +1,9 @@
+import os
+import warnings
+
 import pytest
 from harness import Server
+from postgres import NotInstalled, Postgres
 
 
 @pytest.fixture
@@ -16,3 +20,17 @@ def serve(tmp_path):
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A throwaway server. Each test takes a database of its own with `new_database()`."""
+    try:
+        server = Postgres()
+    except NotInstalled:
+        if os.environ.get("CI"):
+            raise
+        warnings.warn("PostgreSQL is not installed, so its tests are skipped", stacklevel=1)
+        pytest.skip("PostgreSQL is not installed")
+    yield server
+    server.close()

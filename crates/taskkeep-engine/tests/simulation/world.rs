@@ -44,6 +44,7 @@ pub(crate) struct Report {
 }
 
 type Happening = Box<dyn FnOnce(&World) + Send>;
+type Running = (Engine, Arc<Link>);
 
 pub(crate) struct World {
     pub(crate) database: Mutex<Database>,
@@ -51,7 +52,7 @@ pub(crate) struct World {
     pub(crate) runs: Arc<Mutex<Vec<String>>>,
     seed: u64,
     began: Instant,
-    nodes: Vec<Mutex<Option<(Engine, Arc<Link>)>>>,
+    nodes: Vec<Mutex<Option<Running>>>,
     agenda: Mutex<BTreeMap<(Instant, u64), Vec<Happening>>>,
     scheduled: Notify,
     faults: Mutex<BTreeMap<&'static str, u32>>,
