@@ -2,6 +2,7 @@ import os
 import warnings
 
 import pytest
+
 from harness import Server
 from postgres import NotInstalled, Postgres
 

@@ -36,6 +36,8 @@ use crate::{
 /// With one to commit and one to listen, a node opens 13 connections at most.
 const REQUEST_CONNECTIONS: usize = 8;
 const UPKEEP_CONNECTIONS: usize = 3;
+/// A larger one might not come back within a read's time limit. The log comes a little at a time.
+const MAX_SNAPSHOT_BYTES: usize = 16 << 20;
 
 /// One node's handle on a store that any number of nodes share.
 pub struct PostgresStore {
@@ -175,6 +177,9 @@ impl Store for PostgresStore {
     }
 
     async fn save_snapshot(&self, id: &str, chunks: bool, snapshot: Snapshot) -> Result<()> {
+        if snapshot.body.len() > MAX_SNAPSHOT_BYTES {
+            return Ok(());
+        }
         let id = id.as_bytes().to_vec();
         let upsert = "INSERT INTO taskkeep.snapshots SELECT key, $2, $3, $4 FROM taskkeep.tasks WHERE id = $1
                       ON CONFLICT (task, chunks) DO UPDATE SET seq = $2, body = $4 WHERE snapshots.seq < $2";

@@ -78,7 +78,7 @@ async fn a_webhook_has_one_sender(store: Fixture) {
 async fn an_idle_webhook_falls_due_with_the_next_event(store: Fixture) {
     let (mut runner, hook) = caught_up(&store).await;
     assert!(release(&store, &hook).await);
-    store.step(&mut runner, [Command::Step]).await;
+    store.step(&mut runner, [Command::Step { new: true }]).await;
     let idle = store.claim_webhooks(at(NOW), 9, LEASE).await.unwrap();
     assert_eq!((idle.items.len(), idle.next_due), (0, None));
 

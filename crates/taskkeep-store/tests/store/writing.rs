@@ -225,7 +225,7 @@ async fn notes_are_set_deleted_and_cleared(store: Fixture) {
         (vec![set("c", 1)], Clear::Prefix(""), vec![]),
     ];
     for (notes, clear, left) in steps {
-        let mut step = change(&runner.record, [Command::Step]);
+        let mut step = change(&runner.record, [Command::Step { new: true }]);
         (step.notes, step.clear) = (notes, clear);
         store.write(&mut runner, step).await;
         let left = left.into_iter().map(|(name, n)| (name.into(), vec![n]));
