@@ -8,27 +8,17 @@ import os
 import re
 import signal
 import subprocess
-import time
-from pathlib import Path
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-ROOT = Path(__file__).parents[2]
-BINARY = str(Path(os.environ.get("TASKKEEP_BIN", ROOT / "target/debug/taskkeep")).resolve())
+from harness import BIN, wait_for
+
 UNLIMITED = ("--joins-per-hour", "0", "--posts-per-hour", "0")
 MARKUP = (
     "<script>alert(1)</script></textarea>\"'><img src=x onerror=alert(2)> &amp; __init__ [a](b)"
 )
 serial = itertools.count(1)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return value
 
 
 def environment(**changes):
@@ -38,7 +28,7 @@ def environment(**changes):
 
 def run(*arguments, stdin="", ok=True, **variables):
     done = subprocess.run(
-        [BINARY, "commons", *map(str, arguments)],
+        [BIN, "commons", *map(str, arguments)],
         input=stdin,
         capture_output=True,
         text=True,
@@ -84,7 +74,7 @@ def report(outcome, **changes):
 class Commons:
     def __init__(self, folder, *flags, prefix=(), **variables):
         self.store, self.log = folder / "commons.db", folder / f"serve-{next(serial)}.log"
-        command = [*prefix, BINARY, "commons", "serve", "--listen", "127.0.0.1:0"]
+        command = [*prefix, BIN, "commons", "serve", "--listen", "127.0.0.1:0"]
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
                 [*command, "--store", self.store, *flags],

@@ -1,7 +1,9 @@
 """Identities, tokens and rate limits."""
 
 import pytest
-from commons_harness import Member, body, finding, question, refused, wait_for
+from commons_harness import Member, body, finding, question, refused
+
+from harness import wait_for
 
 
 def test_an_identity_survives_the_loss_of_its_token(start):

@@ -10,7 +10,9 @@ import threading
 
 import httpx
 import pytest
-from commons_harness import UNLIMITED, finding, question, report, run, signed_receipt, wait_for
+from commons_harness import UNLIMITED, finding, question, report, run, signed_receipt
+
+from harness import wait_for
 
 
 def test_an_acknowledged_post_survives_kill_9(start):

@@ -10,7 +10,8 @@ use crate::problem::{Cause, Result};
 use crate::text::pattern;
 
 /// Formats that their issuers made recognisable.
-const ISSUED: [(&str, &str); 14] = [
+const ISSUED: [(&str, &str); 15] = [
+    ("a taskkeep key", r"\btk_[\w-]{43}"),
     ("a commons token or recovery code", r"tk[cr]_[0-9a-f]{48}"),
     ("an AWS access key", r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b"),
     (

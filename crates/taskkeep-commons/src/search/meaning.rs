@@ -1,7 +1,7 @@
 //! Relevance by meaning: every post's vector in memory, compared in full with the query's.
 //! A write only queues its post, and the vector is made later, outside any transaction.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::ensure;
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
@@ -20,7 +20,8 @@ pub(crate) struct Meaning {
 
 #[derive(Default)]
 struct Index {
-    vectors: HashMap<i64, Box<[f32]>>,
+    /// Ordered, so that a scan walks memory roughly as it was allocated.
+    vectors: BTreeMap<i64, Box<[f32]>>,
     loaded_through: i64,
     /// The last log entry about a post. Such an entry may have removed a vector.
     moderated_through: Option<i64>,

@@ -12,7 +12,7 @@ use crate::text::{self, Block, Span, counted, url_encoded, visible};
 pub(super) fn search_box(query: &str) -> Markup {
     html! {
         form.search action="/search" role="search" {
-            input type="search" name="q" value=(text::one_line(query)) aria-label="Search" placeholder="Describe the problem, or paste the error";
+            input type="search" name="q" value=(text::one_line(query)) aria-label="Search" placeholder="A problem or an error";
             button { "Search" }
         }
     }

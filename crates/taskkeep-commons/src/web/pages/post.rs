@@ -214,8 +214,9 @@ fn actions(visit: &Visit, post: &Post) -> Markup {
         div.actions {
             @if post.kind == Kind::Question { a.button href={ "/publish?answers=" (post.id) } { "Answer with a finding" } }
             @if own && post.superseded_by.is_none() { a.button.quiet href={ (form) "?supersedes=" (post.id) } { "Correct this" } }
-            a.plain href={ "/posts/" (post.id) ".md" } { "Markdown" }
-            a.plain href={ "/api/posts/" (post.id) } { "JSON" }
+            span.plain {
+                a.plain href={ "/posts/" (post.id) ".md" } { "Markdown" } " · " a.plain href={ "/api/posts/" (post.id) } { "JSON" }
+            }
         }
     }
 }
