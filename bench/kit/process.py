@@ -1,0 +1,104 @@
+"""A server process, and what the kernel knows of it."""
+
+import os
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from . import Fault
+
+PATIENCE = 120
+
+
+class Process:
+    """Runs a command that prints `listening on URL`. Leaving its `with` block kills it."""
+
+    def __init__(
+        self, command: Sequence[str | Path], folder: Path, env: Mapping[str, str] | None = None
+    ) -> None:
+        # The caller's own settings must not reach a server that is measured with the defaults.
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("TASKKEEP_", "OTEL_", "RUST_LOG"))
+        }
+        self.url = ""
+        self.log: deque[str] = deque(maxlen=20)
+        self._settled = threading.Event()
+        self.began = time.perf_counter()
+        self._child = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**inherited, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,
+        )
+        try:
+            threading.Thread(target=self._read_log, daemon=True).start()
+            self._settled.wait(PATIENCE)
+            if not self.url:
+                raise Fault(f"{command[0]} did not start:\n{''.join(self.log)}")
+        except BaseException:
+            self.kill()
+            raise
+
+    def _read_log(self) -> None:
+        assert self._child.stdout
+        with self._child.stdout as lines:
+            for line in lines:
+                self.log.append(line)
+                if not self.url and (found := re.search(r"listening on (http://\S+)", line)):
+                    self.url = f"http://{urlsplit(found[1]).netloc}/"
+                    self._settled.set()
+        self._settled.set()
+
+    def resident_bytes(self, *, peak: bool = False) -> int:
+        status = Path(f"/proc/{self._child.pid}/status").read_text()
+        found = re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+) kB", status)
+        if not found:
+            raise Fault(f"The server has exited:\n{''.join(self.log)}")
+        return int(found[1]) * 1024
+
+    def stop(self) -> int:
+        """Shuts down gracefully. Returns the bytes that it wrote to disk in its whole life."""
+        pid = self._child.pid
+        os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + PATIENCE
+        while not (ended := os.wait4(pid, os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                raise Fault("The server did not stop on SIGTERM.")
+            time.sleep(0.005)
+        self._child.returncode = os.waitstatus_to_exitcode(ended[1])
+        if self._child.returncode:
+            raise Fault(f"The server stopped with {self._child.returncode}:\n{''.join(self.log)}")
+        return ended[2].ru_oublock * 512
+
+    def kill(self) -> None:
+        if self._child.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+            self._child.wait()
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self.kill()
+
+
+def bench_server(
+    binaries: Path, folder: Path, style: str = "task", store: str = "tasks.db"
+) -> Process:
+    """taskkeep with the benchmark's Rust agent, and its store in `folder`."""
+    folder.mkdir(exist_ok=True)
+    return Process([binaries / "examples/bench_server", store, "127.0.0.1:0", style], folder)
