@@ -26,6 +26,9 @@ def peer():
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
 
+        def log_message(self, *_):
+            pass
+
         def do_POST(self):
             call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             server.calls.append(call)
@@ -41,6 +44,7 @@ def peer():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket.listen(128)
+        server.handle_error = lambda *_: None  # wrk hangs up on its last requests.
         server.calls, server.url = [], f"http://127.0.0.1:{server.server_port}/"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
