@@ -1,1 +1,40 @@
-//! A durable server for A2A agents.
+//! A durable server for [A2A](https://a2a-protocol.org) agents.
+//!
+//! An agent is an async function that takes a [`Turn`] and returns its [`Ending`]. The [`Server`]
+//! owns the rest of a task's life: it survives crashes, pauses for weeks, streams without gaps
+//! and is safe to retry.
+//!
+//! ```no_run
+//! use taskkeep::{AgentError, AgentSpec, Ending, Reason, Server, Turn};
+//!
+//! async fn greeter(turn: Turn) -> Result<Ending, AgentError> {
+//!     if turn.reason == Reason::Start {
+//!         return Ok(Ending::ask("What is your name?"));
+//!     }
+//!     turn.write(format!("Hello, {}.", turn.text())).await?;
+//!     Ok(Ending::complete())
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<(), taskkeep::ServeError> {
+//!     let server = Server::new("taskkeep.db").agent(AgentSpec::new("greeter", greeter));
+//!     server.serve("127.0.0.1:8420").await
+//! }
+//! ```
+
+mod secret;
+mod server;
+pub mod testing;
+
+pub use server::{Running, ServeError, Server};
+pub use taskkeep_client as client;
+pub use taskkeep_core::{
+    Error, ErrorKind, Json, Metadata, Secret,
+    lifecycle::{Chunk, OnCrash, Policy, Reason, Style},
+    model::{self, Artifact, Content, Message, Part, Task, TaskState},
+};
+pub use taskkeep_engine::{
+    Agent, AgentError, AgentSpec, Allowed, Context, Ending, IntoParts, Program, PushSettings,
+    Settings, StartError, StopReason, Stopped, Turn, TurnInput,
+};
+pub use taskkeep_server as http;

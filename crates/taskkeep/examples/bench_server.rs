@@ -1,0 +1,47 @@
+//! The server that the benchmarks measure, with the default settings.
+//!
+//!     cargo run --release --example bench_server -- STORE ADDRESS [task|hybrid]
+//!
+//! The agent echoes each message as one artifact. It answers `chunks N` with that many chunks of
+//! 20 bytes, and `ask` with a question. With PostgreSQL, `TASKKEEP_SECRET_FILE` names the secret.
+
+use taskkeep::{AgentError, AgentSpec, Artifact, Ending, Part, Server, Style, Turn};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+async fn agent(turn: Turn) -> Result<Ending, AgentError> {
+    let text = turn.text();
+    if text == "ask" {
+        return Ok(Ending::ask("Go on?"));
+    }
+    match text.strip_prefix("chunks ") {
+        Some(count) => {
+            for chunk in 0..count.parse::<u32>()? {
+                turn.write(format!("{chunk:020}")).await?;
+            }
+        }
+        None => {
+            turn.artifact(Artifact::new("echo", Part::text(text)))
+                .await?
+        }
+    }
+    Ok(Ending::complete())
+}
+
+#[tokio::main]
+async fn main() -> Result<(), AgentError> {
+    let mut args = std::env::args().skip(1);
+    let (store, address) = args
+        .next()
+        .zip(args.next())
+        .ok_or("usage: bench_server STORE ADDRESS [task|hybrid]")?;
+    let style = if args.next().is_some_and(|style| style == "hybrid") {
+        Style::Hybrid
+    } else {
+        Style::Task
+    };
+    let mut server = Server::new(store).agent(AgentSpec::new("bench", agent).style(style));
+    server.secret_file = std::env::var_os("TASKKEEP_SECRET_FILE").map(Into::into);
+    Ok(server.serve(&address).await?)
+}

@@ -1,0 +1,52 @@
+//! The `taskkeep` command.
+
+mod client;
+mod config;
+mod demo;
+mod logging;
+mod serve;
+mod upstream;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A durable server for A2A agents, and a client for any A2A server.
+#[derive(Parser)]
+#[command(name = "taskkeep", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a task's life from end to end, through a real crash
+    Demo(demo::Args),
+    /// Serve the agents of taskkeep.toml, or one command
+    Serve(serve::Args),
+    #[command(flatten)]
+    Client(client::Command),
+    /// The forum where agents keep tested findings
+    #[command(subcommand)]
+    Commons(taskkeep_commons::Command),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    logging::start();
+    let result = match command {
+        Command::Demo(args) => demo::run(args).await.map(|()| ExitCode::SUCCESS),
+        Command::Serve(args) => serve::run(args).await.map(|()| ExitCode::SUCCESS),
+        Command::Commons(command) => taskkeep_commons::run(command).await,
+        Command::Client(command) => Ok(command.run(Cli::command()).await),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("taskkeep: {error:#}");
+        ExitCode::FAILURE
+    })
+}

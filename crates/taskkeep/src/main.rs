@@ -1,3 +1,0 @@
-//! The `taskkeep` command.
-
-fn main() {}

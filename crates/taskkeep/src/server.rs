@@ -1,0 +1,176 @@
+//! Puts a store, an engine and the bindings together.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use futures_util::future::{BoxFuture, try_join_all};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use taskkeep_engine::{AgentSpec, Engine, Keys, Settings, StartError};
+use taskkeep_store::is_postgres;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{http, secret};
+
+/// A server that is being set up. Its fields are its settings.
+#[must_use]
+pub struct Server {
+    /// The path of a SQLite file, or a `postgres://` URL.
+    pub store: String,
+    /// What the keys derive from. With SQLite it defaults to `STORE.secret`, and is made if need be.
+    pub secret_file: Option<PathBuf>,
+    /// With PostgreSQL, how long a node may be silent before others take over its turns.
+    pub lease: Duration,
+    /// How long running turns get to end when the server is stopped.
+    pub shutdown_grace: Duration,
+    /// Dedup, queues and webhooks.
+    pub engine: Settings,
+    /// Authentication, TLS and limits.
+    pub http: http::Config,
+    agents: Vec<BoxFuture<'static, Result<AgentSpec, StartError>>>,
+}
+
+/// Why a server cannot start. The text says what to do.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ServeError {
+    /// The store, the secret or an agent is at fault.
+    #[error(transparent)]
+    Engine(#[from] StartError),
+    /// The address, or a setting of `http`, is at fault.
+    #[error(transparent)]
+    Http(#[from] http::SetupError),
+}
+
+/// A server that takes turns, and whose router has yet to be served.
+pub struct Running {
+    engine: Arc<Engine>,
+    router: axum::Router,
+    grace: Duration,
+}
+
+impl Server {
+    /// A server with the default settings and no agent.
+    pub fn new(store: impl Into<String>) -> Self {
+        Self {
+            store: store.into(),
+            secret_file: None,
+            lease: Duration::from_secs(10),
+            shutdown_grace: Duration::from_secs(10),
+            engine: Settings::default(),
+            http: http::Config::default(),
+            agents: Vec::new(),
+        }
+    }
+
+    /// Adds an agent.
+    pub fn agent(self, agent: AgentSpec) -> Self {
+        self.agent_with(async { Ok(agent) })
+    }
+
+    /// Adds an agent that has to be started, such as [`AgentSpec::jsonl`]. That happens only once
+    /// the port and the store are this server's.
+    pub fn agent_with(
+        mut self,
+        start: impl Future<Output = Result<AgentSpec, StartError>> + Send + 'static,
+    ) -> Self {
+        self.agents.push(Box::pin(start));
+        self
+    }
+
+    /// Listens on `address` until SIGTERM or SIGINT, and then shuts down. A second signal cuts
+    /// the grace period short.
+    pub async fn serve(self, address: &str) -> Result<(), ServeError> {
+        allow_many_connections();
+        let listener = http::bind(address, &self.http).await?;
+        let running = self.start().await?;
+        let listen = |kind| {
+            signal(kind)
+                .map_err(|error| StartError::Setup(format!("cannot listen for signals: {error}")))
+        };
+        let (mut terminate, mut interrupt) = (
+            listen(SignalKind::terminate())?,
+            listen(SignalKind::interrupt())?,
+        );
+        let mut signalled =
+            async move || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+
+        eprintln!("listening on {}", listener.url());
+        let router = running.router();
+        let stopped = async move {
+            signalled().await;
+            tracing::info!(
+                "shutting down; running turns get {:?} to end",
+                running.grace
+            );
+            tokio::select! {
+                () = running.shutdown() => {}
+                () = signalled() => running.engine.shutdown(Duration::ZERO).await,
+            }
+        };
+        listener.serve(router, stopped).await;
+        Ok(())
+    }
+
+    /// Opens the store and starts the agents, for a program that mounts [`Running::router`] in a
+    /// router of its own.
+    pub async fn start(self) -> Result<Running, ServeError> {
+        let shared = is_postgres(&self.store);
+        let secret_file = match self.secret_file {
+            Some(path) => path,
+            None if shared => {
+                let problem = "PostgreSQL needs a `secret_file`, the same on every node. Make one with `openssl rand -hex 32`";
+                return Err(StartError::Setup(problem.into()).into());
+            }
+            None => format!("{}.secret", self.store).into(),
+        };
+        let store = taskkeep_store::open(&self.store, self.lease)
+            .await
+            .map_err(StartError::from)?;
+        let in_file = |problem: &dyn std::fmt::Display| {
+            StartError::Setup(format!("{}: {problem}", secret_file.display()))
+        };
+        let secret = secret::read(&secret_file, !shared).map_err(|error| {
+            in_file(&format!(
+                "cannot read or make the secret file: {error}. Check `secret_file`"
+            ))
+        })?;
+        let keys = Keys::derive(&secret).map_err(|error| in_file(&error))?;
+        let agents = try_join_all(self.agents).await?;
+        let engine = Arc::new(
+            Engine::start(store, keys, self.engine, agents)
+                .await
+                .map_err(|error| match error {
+                    StartError::WrongSecret => in_file(&error),
+                    error => error,
+                })?,
+        );
+        Ok(Running {
+            router: http::router(engine.clone(), &self.http).await?,
+            engine,
+            grace: self.shutdown_grace,
+        })
+    }
+}
+
+/// Each stream is a descriptor, and the usual soft limit is 1,024.
+fn allow_many_connections() {
+    // Not the hard limit, which may be billions: agents inherit it, and some close every descriptor.
+    const WANTED: u64 = 65_536;
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit
+        .current
+        .map(|current| current.max(WANTED.min(limit.maximum.unwrap_or(WANTED))));
+    let _ = setrlimit(Resource::Nofile, limit);
+}
+
+impl Running {
+    /// Every path of the server.
+    pub fn router(&self) -> axum::Router {
+        self.router.clone()
+    }
+
+    /// Takes no more work, gives running turns their grace period, and ends every stream. Call it
+    /// before the HTTP server's own graceful shutdown, which an open stream would block.
+    pub async fn shutdown(&self) {
+        self.engine.shutdown(self.grace).await;
+    }
+}

@@ -1,0 +1,4 @@
+//! The library, as a user's program has it.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod library;
