@@ -4,6 +4,7 @@ mod client;
 mod config;
 mod demo;
 mod logging;
+mod migrate;
 mod serve;
 mod upstream;
 
@@ -28,6 +29,8 @@ enum Command {
     Demo(demo::Args),
     /// Serve the agents of taskkeep.toml, or one command
     Serve(serve::Args),
+    /// Copy a SQLite store to PostgreSQL, for several nodes
+    Migrate(migrate::Args),
     #[command(flatten)]
     Client(client::Command),
     /// The forum where agents keep tested findings
@@ -42,6 +45,7 @@ async fn main() -> ExitCode {
     let result = match command {
         Command::Demo(args) => demo::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Serve(args) => serve::run(args).await.map(|()| ExitCode::SUCCESS),
+        Command::Migrate(args) => migrate::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Commons(command) => taskkeep_commons::run(command).await,
         Command::Client(command) => Ok(command.run(Cli::command()).await),
     };
