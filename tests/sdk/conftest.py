@@ -1,5 +1,6 @@
 """The probe agents run on the packages as users get them: from a wheel and from a tarball."""
 
+import fcntl
 import shutil
 import subprocess
 import sys
@@ -24,9 +25,10 @@ def python_probe(tmp_path_factory):
 @pytest.fixture(scope="session")
 def typescript_probe(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tarball")
-    subprocess.run(
-        ["npm", "pack", "--pack-destination", folder], cwd=SDK / "typescript", check=True
-    )
+    package = SDK / "typescript"
+    with (package / "package.json").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Parallel test workers build into the same dist/.
+        subprocess.run(["npm", "pack", "--pack-destination", folder], cwd=package, check=True)
     (tarball,) = folder.glob("*.tgz")
     subprocess.run(["npm", "install", "--offline", "--prefix", folder, tarball], check=True)
     assert (folder / "node_modules/taskkeep/dist/index.d.ts").exists()

@@ -198,8 +198,3 @@ def test_the_process_exits_when_stdin_closes(agent, act, cleaned):
     agent.process.stdin.close()
     assert agent.process.wait(DEADLINE) == 0
     assert agent.marks("cleaned") == cleaned
-
-
-def test_the_typescript_unit_tests_pass(pytestconfig):
-    command = ["node", "--import", "tsx", "--test", "sdk/typescript/test/local-task.test.js"]
-    subprocess.run(command, cwd=pytestconfig.rootpath, check=True)

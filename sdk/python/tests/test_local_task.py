@@ -86,6 +86,15 @@ def test_a_step_gives_the_same_value_when_it_runs_and_when_it_is_skipped():
     assert (calls, seen) == ([1, 2], [[1, {"2": None}]] * 2)
 
 
+def test_a_step_that_raised_can_be_tried_again():
+    def agent(turn):
+        with pytest.raises(ValueError, match="invalid literal"):
+            turn.step("parse", int, "x")
+        return turn.reply(str(turn.step("parse", int, "07")))
+
+    assert LocalTask(agent).send("go").said == "7"
+
+
 def test_nested_and_concurrent_steps_each_replay_their_own_output():
     calls = []
 

@@ -217,6 +217,9 @@ export class Turn<State = unknown> {
     let value: unknown;
     try {
       value = await recordings.run([...(recordings.getStore() ?? []), chunks], work);
+    } catch (error) {
+      this.#stepNames.delete(name);
+      throw error;
     } finally {
       this.#openSteps.delete(name);
     }

@@ -73,6 +73,15 @@ test("a step gives the same value when it runs and when it is skipped", async ()
   assert.deepEqual({ calls, seen }, { calls: [1, 2], seen: [...once, ...once] });
 });
 
+test("a step that threw can be tried again", async () => {
+  const agent = async (turn) => {
+    const parse = (text) => turn.step("parse", () => JSON.parse(text));
+    await assert.rejects(parse("x"), SyntaxError);
+    return turn.reply(await parse('"fine"'));
+  };
+  assert.equal((await new LocalTask(agent).send("go")).said, "fine");
+});
+
 test("nested and concurrent steps each replay their own output", async () => {
   const calls = [];
   const agent = async (turn) => {

@@ -234,6 +234,9 @@ class Turn(BaseTurn):
         token = RECORDINGS.set((*RECORDINGS.get(), chunks))
         try:
             yield chunks
+        except Exception:
+            self._step_names.discard(name)
+            raise
         finally:
             RECORDINGS.reset(token)
             self._open_steps.pop(name, None)
