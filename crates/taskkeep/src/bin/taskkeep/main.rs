@@ -3,6 +3,7 @@
 mod client;
 mod config;
 mod demo;
+mod init;
 mod logging;
 mod migrate;
 mod serve;
@@ -27,6 +28,8 @@ struct Cli {
 enum Command {
     /// Show a task's life from end to end, through a real crash
     Demo(demo::Args),
+    /// Write a working agent to start from
+    Init(init::Args),
     /// Serve the agents of taskkeep.toml, or one command
     Serve(serve::Args),
     /// Copy a SQLite store to PostgreSQL, for several nodes
@@ -44,6 +47,7 @@ async fn main() -> ExitCode {
     logging::start();
     let result = match command {
         Command::Demo(args) => demo::run(args).await.map(|()| ExitCode::SUCCESS),
+        Command::Init(args) => init::run(args).map(|()| ExitCode::SUCCESS),
         Command::Serve(args) => serve::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Migrate(args) => migrate::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Commons(command) => taskkeep_commons::run(command).await,
