@@ -29,7 +29,7 @@ pub mod testing;
 pub use server::{Running, ServeError, Server};
 pub use taskkeep_client as client;
 pub use taskkeep_core::{
-    Error, ErrorKind, Json, Metadata, Secret,
+    Count, Error, ErrorKind, Json, Metadata, Secret, Timestamp,
     lifecycle::{Chunk, OnCrash, Policy, Reason, Style},
     model::{self, Artifact, Content, Message, Part, Task, TaskState},
 };

@@ -3,8 +3,8 @@
 //! It saves a checkpoint every few strips. After a crash the server takes the artifact back to
 //! the last one, so the agent only has to go on from there.
 
-use serde::{Deserialize, Serialize};
-use taskkeep::{AgentError, AgentSpec, Artifact, Chunk, Content, Ending, Part, Turn};
+use serde::{Deserialize, Deserializer, Serialize};
+use taskkeep::{AgentError, AgentSpec, Artifact, Chunk, Content, Count, Ending, Part, Turn};
 
 pub(super) const STRIP_ROWS: u32 = 8;
 const STRIPS_IN_A_CHECKPOINT: u32 = 4;
@@ -20,9 +20,17 @@ pub(super) fn spec() -> AgentSpec {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Picture {
+    #[serde(deserialize_with = "whole")]
     pub(super) width: u32,
+    #[serde(deserialize_with = "whole")]
     pub(super) height: u32,
+    #[serde(deserialize_with = "whole")]
     pub(super) iterations: u32,
+}
+
+/// Clients that are built on protobuf write 320 as `320.0`.
+fn whole<'de, D: Deserializer<'de>>(number: D) -> Result<u32, D::Error> {
+    Count::deserialize(number).map(|count| count.0)
 }
 
 impl Default for Picture {
