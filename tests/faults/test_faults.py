@@ -1,0 +1,57 @@
+"""A short run on each store, and runs with a mechanism taken out, which the checker must notice."""
+
+import random
+
+import pytest
+
+from .cluster import Cluster
+from .run import Run
+
+# The product has no switch for these, so they are done to the throwaway database.
+NO_FENCING = """
+    DROP TRIGGER terminal_is_final ON taskkeep.tasks;
+    DROP TRIGGER log_is_append_only ON taskkeep.log;
+    DO $$ BEGIN EXECUTE replace(replace(pg_get_functiondef('taskkeep.write'::regproc),
+        '(t.epoch, t.writes) = (s.epoch, s.writes) THEN', 't.key IS NOT NULL THEN'),
+        'keys[step] > 0;\n\n    UPDATE',
+        'keys[step] > 0 ON CONFLICT (task, last) DO UPDATE SET events = excluded.events; UPDATE');
+    END $$
+"""
+ANSWER_BEFORE_COMMIT = """
+    CREATE FUNCTION hurry() RETURNS trigger LANGUAGE plpgsql
+    AS 'BEGIN SET synchronous_commit = off; RETURN NULL; END';
+    CREATE TRIGGER hurry BEFORE INSERT ON taskkeep.tasks EXECUTE FUNCTION hurry()
+"""
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_the_promises_hold(store, tmp_path, request):
+    if store == "postgres":
+        request.getfixturevalue("postgres")
+    with Cluster(store, tmp_path, random.Random(1)) as cluster:
+        run = Run(cluster, 1)
+        assert run.go(tasks=400, faults=10) == []
+    assert set(run.faults) == set(cluster.faults)
+    assert min(run.seen.values()) > 0
+
+
+def broken_promises(cluster, fault):
+    cluster.faults = {fault: 1}
+    return {promise for _, promise, _ in Run(cluster, 1).go(tasks=2000, faults=20)}
+
+
+def test_a_server_with_no_dedup_is_caught(tmp_path):
+    with Cluster("sqlite", tmp_path, random.Random(1), dedup=False) as cluster:
+        assert "P6" in broken_promises(cluster, "kill_server")
+
+
+@pytest.mark.usefixtures("postgres")
+@pytest.mark.parametrize(
+    ("sabotage", "fault"),
+    [(NO_FENCING, "freeze_server"), (ANSWER_BEFORE_COMMIT, "crash_postgres")],
+    ids=["no fencing", "answer before commit"],
+)
+def test_a_store_that_breaks_its_contract_is_caught(tmp_path, sabotage, fault):
+    with Cluster("postgres", tmp_path, random.Random(1)) as cluster:
+        cluster.postgres.sql(sabotage)
+        assert broken_promises(cluster, fault) & {"P1", "P3"}
