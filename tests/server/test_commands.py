@@ -4,8 +4,9 @@ import base64
 import random
 
 import pytest
-from harness import is_alive, message, state, text, wait_for
 from moves import outline, outputs
+
+from harness import is_alive, message, state, text, wait_for
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 
 import pytest
-from harness import RpcError, message, state, text, wait_for
 from moves import (
     ASK,
     COMPLETE,
@@ -22,6 +21,8 @@ from moves import (
     script,
     streamed,
 )
+
+from harness import RpcError, message, state, text, wait_for
 
 REPLY = {"type": "reply", "text": "R"}
 READ_CONTEXT = {"type": "read", "request": 1, "context": True}

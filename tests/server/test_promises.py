@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
-from harness import RpcError, state, text, wait_for
 from moves import (
     ASK,
     COMPLETE,
@@ -26,6 +25,8 @@ from moves import (
     script,
     streamed,
 )
+
+from harness import RpcError, state, text, wait_for
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Crashes of the agent and of the server, rollback to a checkpoint, and shutdown."""
 
 import pytest
-from harness import RpcError, is_alive, state, text, wait_for
 from moves import (
     ASK,
     COMPLETE,
@@ -20,6 +19,8 @@ from moves import (
     script,
     streamed,
 )
+
+from harness import RpcError, is_alive, state, text, wait_for
 
 RETRY = {"type": "fail", "retry": True, "text": "Flaky."}
 

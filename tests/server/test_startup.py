@@ -4,8 +4,9 @@ import sqlite3
 import subprocess
 
 import pytest
-from harness import BIN, PATIENCE, message, state
 from moves import outputs
+
+from harness import BIN, PATIENCE, message, state
 
 CAT = '[[agent]]\nname = "cat"\ncommand = ["cat"]\n'
 

@@ -18,6 +18,7 @@ from a2a.types import (
     TaskState,
 )
 from google.protobuf.json_format import ParseDict
+
 from harness import BIN, PATIENCE
 
 RECORDS = [
@@ -99,7 +100,8 @@ def test_the_render_through_a_cancel_and_a_kill_while_it_works(serve):
 
         async def some_strips():
             events = send(client, data=PICTURE)
-            return [await anext(events) for _ in range(2 + 6)][0].task.id, events
+            first, *_ = [await anext(events) for _ in range(2 + 6)]
+            return first.task.id, events
 
         whole = image(await settle(client, send(client, data=PICTURE)))
         assert (whole[:2], len(whole)) == (b"BM", 54 + 4 * 320 * 240)
