@@ -170,6 +170,7 @@ def scale(binary: str, small: Path, posts: list[Record], texts: list[str], size:
     print(f"  plain FTS5, in process       {fts:.1f} ms")
     print(f"  embedding the query          {embedding:.1f} ms")
     print(f"  fused / (plain + embedding)  {typical:.2f}, at worst {worst:.2f}")
+    print(f"  (fused - embedding) / plain  {(fused - embedding) / fts:.2f}, of the medians above")
     print(f"  the server's peak memory     {peak:.0f} MiB")
     return worst <= MAX_RATIO and peak < MAX_MIB
 
