@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use taskkeep::{
     Content, Json, Part, Task, TaskState,
-    client::{Client, Finished, Outcome, Run},
+    client::{Client, Outcome, Run},
     model::StreamResponse,
 };
 
@@ -20,8 +20,14 @@ const HALFWAY: usize = 14;
 /// A render must last long enough to be interrupted, on however fast a machine.
 const SHORTEST_RENDER: Duration = Duration::from_millis(1500);
 
-/// Returns the task that was killed, and resumed.
-pub(super) async fn tell(server: &mut Process) -> Result<Finished> {
+/// A picture, and its bytes when nothing interrupts the render.
+pub(super) struct Original {
+    picture: Picture,
+    bytes: Vec<u8>,
+}
+
+/// Also returns the task that was killed, and resumed.
+pub(super) async fn tell(server: &mut Process) -> Result<(Original, Task)> {
     let client = server.client("renderer").await?;
 
     heading("6. A render that nobody interrupts, to compare with");
@@ -50,20 +56,27 @@ pub(super) async fn tell(server: &mut Process) -> Result<Finished> {
     )?;
 
     heading("8. Killed halfway, it resumes from its checkpoint");
-    let run = halfway(&client, picture).await?;
+    let original = Original {
+        picture,
+        bytes: whole,
+    };
+    let resumed = kill_halfway(server, &original).await?;
+    show("agent", sketch(picture, &image(&resumed)));
+    Ok((original, resumed))
+}
+
+pub(super) async fn kill_halfway(server: &mut Process, original: &Original) -> Result<Task> {
+    let client = server.client("renderer").await?;
+    let run = halfway(&client, original.picture).await?;
     server.crash_and_restart().await?;
-    let resumed = finish(run, TaskState::Completed).await?;
-    let stored = image(&client.get_task(&resumed.task().id).await?);
-    show("agent", sketch(picture, &stored));
+    let streamed = finish(run, TaskState::Completed).await?;
+    let stored = client.get_task(&streamed.task().id).await?;
+    let same = [&stored, streamed.task()].map(|task| image(task) == original.bytes);
     check(
-        stored == whole,
-        "the stored image has the same bytes as the unbroken one",
+        same == [true; 2],
+        "the stored image, and the streamed one, have the unbroken render's bytes",
     )?;
-    check(
-        image(resumed.task()) == whole,
-        "so has the image that the stream delivered",
-    )?;
-    Ok(resumed)
+    Ok(stored)
 }
 
 async fn unbroken_render(client: &Client) -> Result<(Picture, Vec<u8>)> {

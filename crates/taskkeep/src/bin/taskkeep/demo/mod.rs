@@ -2,6 +2,7 @@
 
 mod comparison;
 mod crash;
+mod finding;
 mod renderer;
 mod stage;
 mod vendors;
@@ -41,7 +42,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut server = Process::start(&["demo", "serve"], &folder.path().join("tasks.db")).await?;
     comparison::tell(&mut server).await?;
-    crash::tell(&mut server).await?;
+    let (original, resumed) = crash::tell(&mut server).await?;
+    finding::tell(&mut server, &original, &resumed, folder.path()).await?;
     heading("Everything above was checked, and held.");
     println!("  Next, your own agent: `taskkeep init python`, then `taskkeep serve`.");
     Ok(())
