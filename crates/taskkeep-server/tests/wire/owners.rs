@@ -1,0 +1,158 @@
+//! Owners are apart, and a credential reaches only its own turn.
+
+use serde_json::json;
+use taskkeep_server::KeyDigest;
+
+use crate::{agent, client::*, rig::*, webhooks::Receiver};
+
+#[tokio::test]
+async fn another_owners_task_is_the_same_as_one_that_does_not_exist() {
+    let rig = Setup::with_keys().allowing_loopback_webhooks().start().await;
+    let (ann, receiver) = (rig.rpc().bearer("ann-key"), Receiver::start().await);
+    let tasks = [ann.held("never").await, ann.task(say("login")).await, ann.task(say("work")).await];
+    for task in tasks {
+        let hook = |task: &serde_json::Value| json!({"taskId": task["id"], "id": "h", "url": receiver.url});
+        let own_hook = ann.ok("CreateTaskPushNotificationConfig", hook(&task)).await;
+        for binding in BINDINGS {
+            let attempts = |task| {
+                let mut attempts = vec![
+                    ("GetTask", id(task)),
+                    ("SubscribeToTask", id(task)),
+                    ("CancelTask", id(task)),
+                    ("SendMessage", answer(task, "mine")),
+                    ("SendStreamingMessage", receiver.inline(answer(task, "mine"))),
+                    ("CreateTaskPushNotificationConfig", hook(task)),
+                    ("GetTaskPushNotificationConfig", hook(task)),
+                    ("ListTaskPushNotificationConfigs", hook(task)),
+                    ("DeleteTaskPushNotificationConfig", hook(task)),
+                ];
+                if binding == Binding::Rest {
+                    attempts.push(("Authorize", json!({"id": task["id"], "credential": "c"})));
+                    attempts.push(("Receipt", id(task)));
+                }
+                attempts
+            };
+            let (bob, unknown) = (rig.client(binding).bearer("bob-key"), json!({"id": "unknown"}));
+            for ((method, theirs), (_, nobodys)) in attempts(&task).into_iter().zip(attempts(&unknown)) {
+                let refusal = bob.refusal(method, theirs).await;
+                assert_eq!(refusal.reason, "TASK_NOT_FOUND", "{method}");
+                assert_eq!(refusal, bob.refusal(method, nobodys).await);
+            }
+        }
+        assert_eq!(ann.ok("GetTask", id(&task)).await, task);
+        assert_eq!(ann.ok("GetTaskPushNotificationConfig", hook(&task)).await, own_hook);
+    }
+}
+
+#[tokio::test]
+async fn lists_contexts_references_and_retries_are_each_owners_own() {
+    let rig = Setup::with_keys().start().await;
+    let (ann, bob) = (rig.rpc().bearer("ann-key"), rig.rpc().bearer("bob-key"));
+    let in_shared_context = |text| {
+        let mut params = say(text);
+        params["message"]["contextId"] = "shared".into();
+        params
+    };
+    let private = ann.task(in_shared_context("private")).await;
+    assert_eq!(bob.ok("ListTasks", json!({"contextId": "shared"})).await["totalSize"], 0);
+
+    let same_message = in_shared_context("inspect");
+    for (client, owner, others) in [(&ann, "ann", 1), (&bob, "bob", 0)] {
+        let seen = &client.task(same_message.clone()).await["artifacts"][0]["parts"][0]["data"];
+        assert_eq!((&seen["owner"], &seen["others"]), (&json!(owner), &json!(others)));
+    }
+    let mut follow = say("follow");
+    follow["message"]["referenceTaskIds"] = json!([private["id"]]);
+    assert_eq!(output(&ann.task(follow.clone()).await), "read got private");
+    assert_eq!(output(&bob.task(follow).await), "read nothing");
+}
+
+#[tokio::test]
+async fn a_credential_reaches_the_next_turn_and_nothing_else() {
+    const CREDENTIAL: &str = "open-sesame";
+    let (rig, receiver) = (Setup::new().allowing_loopback_webhooks().start().await, Receiver::start().await);
+    let task = rig.rpc().task(receiver.inline(say("login"))).await;
+    assert_eq!(state(&task), "AUTH_REQUIRED");
+    let rig = rig.restart().await;
+    let rest = rig.client(Binding::Rest);
+    let events = rest.stream("SubscribeToTask", id(&task)).await.unwrap();
+    let authorize = json!({"id": task["id"], "credential": CREDENTIAL});
+    assert_eq!(rest.ok("Authorize", authorize.clone()).await["id"], task["id"]);
+    let digest = KeyDigest::of(CREDENTIAL).to_string();
+    assert_eq!(gists(events).await, ["task AUTH_REQUIRED", "WORKING", &digest, "INPUT_REQUIRED"]);
+    assert_eq!(rest.refusal("Authorize", authorize).await.reason, "UNSUPPORTED_OPERATION");
+
+    // With the credential still at hand, the agent would ask again.
+    let done = rest.task(answer(&task, "no")).await;
+    assert_eq!(state(&done), "COMPLETED");
+    let calls = receiver.until_completed().await;
+    let mut seen = calls.iter().map(|call| &call.body).chain([&done]);
+    assert!(!seen.any(|json| json.to_string().contains(CREDENTIAL)));
+    assert!(rig.store_holds(&digest) && !rig.store_holds(CREDENTIAL));
+}
+
+#[tokio::test]
+async fn a_message_declines_a_request_for_a_credential() {
+    let rig = Rig::start().await;
+    let task = rig.rpc().task(say("login")).await;
+    assert_eq!(state(&rig.rpc().task(answer(&task, "reject")).await), "REJECTED");
+}
+
+#[tokio::test]
+async fn one_owners_request_rate_leaves_another_alone() {
+    let mut setup = Setup::with_keys();
+    setup.config.limits.requests_per_second = 1.try_into().ok();
+    let rig = setup.start().await;
+    for (binding, code) in BINDINGS.into_iter().zip([-32603, 429, 8]) {
+        let ann = rig.client(binding).bearer("ann-key");
+        let refusal = eventually(async || ann.call("ListTasks", json!({})).await.err()).await;
+        assert_eq!((refusal.code, &*refusal.reason), (code, "RESOURCE_EXHAUSTED"));
+    }
+    rig.rpc().bearer("bob-key").ok("ListTasks", json!({})).await;
+    let post = async || HTTP.post(&rig.url).bearer_auth("ann-key").send().await.ok();
+    let response = eventually(async || post().await.filter(|response| response.status() == 429)).await;
+    assert_eq!(response.headers()["retry-after"], "1");
+}
+
+#[tokio::test]
+async fn one_owners_open_streams_leave_another_alone() {
+    let mut setup = Setup::with_keys();
+    setup.config.limits.open_streams = 3.try_into().unwrap();
+    let rig = setup.start().await;
+    let ann = rig.rpc().bearer("ann-key");
+    let (task, mut open) = (ann.task(say("ask")).await, Vec::new());
+    for binding in BINDINGS {
+        let client = rig.client(binding).bearer("ann-key");
+        open.push(client.stream("SubscribeToTask", id(&task)).await.unwrap());
+    }
+    for (method, params) in [("SubscribeToTask", id(&task)), ("SendMessage", say("work"))] {
+        assert!(ann.refusal(method, params).await.message.contains("limits.open_streams"));
+    }
+    ann.ok("GetTask", id(&task)).await;
+    rig.rpc().bearer("bob-key").task(say("work")).await;
+
+    drop(open);
+    let mut reopened = Vec::new();
+    for _ in 0..3 {
+        reopened.push(eventually(async || ann.stream("SubscribeToTask", id(&task)).await.ok()).await);
+    }
+}
+
+#[tokio::test]
+async fn one_owners_queue_leaves_another_alone() {
+    let mut setup = Setup::with_keys();
+    setup.settings.max_queued = 2;
+    setup.agents = || {
+        let mut spec = agent::spec("helper").style(taskkeep_core::lifecycle::Style::Task);
+        spec.slots = 1;
+        vec![spec]
+    };
+    let rig = setup.start().await;
+    let [ann, bob] = ["ann-key", "bob-key"].map(|key| rig.client(Binding::Rest).bearer(key));
+    let queued = || json!({"message": say("work")["message"], "configuration": {"returnImmediately": true}});
+    ann.held("never").await;
+    ann.task(queued()).await;
+    ann.task(queued()).await;
+    assert_eq!(ann.refusal("SendMessage", queued()).await.code, 429);
+    assert_eq!(state(&bob.task(queued()).await), "SUBMITTED");
+}
