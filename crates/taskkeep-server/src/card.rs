@@ -273,7 +273,7 @@ impl Server {
                 ..AgentCardSignature::default()
             })
         };
-        forms.iter().filter_map(sign).collect()
+        forms.iter().rev().filter_map(sign).collect()
     }
 }
 

@@ -29,7 +29,6 @@ use axum::{
 use taskkeep_engine::Engine;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
-pub use auth::new_key;
 pub use config::{ApiKey, Auth, Config, Cors, Jwt, KeyDigest, Limits, Origin, PublicUrl, Tls};
 pub use listen::{Listener, bind};
 

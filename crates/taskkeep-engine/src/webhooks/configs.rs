@@ -25,6 +25,7 @@ type Config = TaskPushNotificationConfig;
 pub(super) struct Sealed {
     pub(super) config: Config,
     pub(super) format: Option<String>,
+    pub(super) owner: String,
 }
 
 impl Service {
@@ -229,7 +230,11 @@ impl Node {
         }
         task_id.clone_into(&mut config.task_id);
         let (id, format) = (config.id.clone(), caller.webhook_format.map(Into::into));
-        let json = to_json(&Sealed { config, format });
+        let json = to_json(&Sealed {
+            config,
+            format,
+            owner: caller.owner.clone(),
+        });
         if json.len() > MAX_CONFIG_BYTES {
             return Err(Error::invalid(
                 "url",

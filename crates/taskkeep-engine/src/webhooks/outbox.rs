@@ -27,7 +27,8 @@ const CALL_TIME: Duration = Duration::from_secs(15);
 /// Covers a call and the wait before it.
 const LEASE: Duration = Duration::from_secs(20);
 const MAX_SENDING: usize = 1024;
-/// A receiver that hangs can tie up only this many of them.
+/// One owner can tie up only this many of them, and one of its receivers fewer still.
+const MAX_CALLS_OF_AN_OWNER: usize = 256;
 const MAX_CALLS_TO_A_HOST: usize = 32;
 /// How long a webhook waits for its host before it makes way, and goes back in the queue.
 const HOST_WAIT: Duration = Duration::from_millis(100);
@@ -37,8 +38,11 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(600);
 pub(crate) struct Outbox {
     node: Arc<Node>,
     client: Client,
-    hosts: Mutex<HashMap<url::Origin, Arc<Semaphore>>>,
+    lines: Mutex<HashMap<Line, Arc<Semaphore>>>,
 }
+
+/// One owner's calls to one host, or to any.
+type Line = (String, Option<url::Origin>);
 
 /// Why a webhook's events stopped going out.
 enum Stop {
@@ -68,7 +72,7 @@ impl Outbox {
         Ok(Arc::new(Self {
             node,
             client,
-            hosts: Mutex::default(),
+            lines: Mutex::default(),
         }))
     }
 
@@ -141,7 +145,12 @@ impl Outbox {
 
     /// Sends the next stretch of the log. If there is more, the store makes the webhook due again.
     async fn deliver(&self, webhook: &mut Webhook) -> Result<Stop, StoreError> {
-        let Some(Sealed { config, format }) = self.node.open_webhook(webhook) else {
+        let Some(Sealed {
+            config,
+            format,
+            owner,
+        }) = self.node.open_webhook(webhook)
+        else {
             return Ok(Stop::Failed("it was sealed with another secret".into()));
         };
         // Checked again, because the operator may have narrowed `allow` since.
@@ -166,7 +175,7 @@ impl Outbox {
             keep_latest_of_each_state(&mut unsent);
         }
         for (seq, update) in unsent {
-            let Some(_turn) = self.turn_at(&url).await else {
+            let Some(_turn) = self.turn_at(&owner, &url).await else {
                 return Ok(Stop::Postponed);
             };
             let Some(body) = self.body(webhook, seq, update, format).await? else {
@@ -239,18 +248,30 @@ impl Outbox {
         Ok(unsent)
     }
 
-    async fn turn_at(&self, url: &Url) -> Option<OwnedSemaphorePermit> {
-        let host = {
-            let mut hosts = self.hosts.lock();
-            if hosts.len() > 2 * MAX_SENDING {
-                hosts.retain(|_, calls| Arc::strong_count(calls) > 1);
+    /// Waits a moment for room at the host, and then among all of the owner's calls.
+    async fn turn_at(&self, owner: &str, url: &Url) -> Option<[OwnedSemaphorePermit; 2]> {
+        let [host, all] = {
+            let mut lines = self.lines.lock();
+            if lines.len() > 4 * MAX_SENDING {
+                lines.retain(|_, calls| Arc::strong_count(calls) > 1);
             }
-            hosts
-                .entry(url.origin())
-                .or_insert_with(|| Arc::new(Semaphore::new(MAX_CALLS_TO_A_HOST)))
-                .clone()
+            let limits = [
+                (Some(url.origin()), MAX_CALLS_TO_A_HOST),
+                (None, MAX_CALLS_OF_AN_OWNER),
+            ];
+            limits.map(|(host, limit)| {
+                let line = lines.entry((owner.to_owned(), host));
+                line.or_insert_with(|| Arc::new(Semaphore::new(limit)))
+                    .clone()
+            })
         };
-        timeout(HOST_WAIT, host.acquire_owned()).await.ok()?.ok()
+        let both = async {
+            Some([
+                host.acquire_owned().await.ok()?,
+                all.acquire_owned().await.ok()?,
+            ])
+        };
+        timeout(HOST_WAIT, both).await.ok()?
     }
 
     async fn call(

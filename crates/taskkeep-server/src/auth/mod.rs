@@ -10,7 +10,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
 pub(crate) use self::browser::{authority, is_loopback};
 use crate::{
-    Config, KeyDigest, SetupError,
+    ApiKey, Config, KeyDigest, SetupError,
     fault::{Fault, Kind},
 };
 
@@ -36,15 +36,21 @@ pub(crate) struct Gate {
     config: Config,
 }
 
-/// A new API key, of 256 random bits.
-///
-/// # Panics
-///
-/// If the system has no source of randomness.
-pub fn new_key() -> String {
-    let mut key = [0; 32];
-    aws_lc_rs::rand::fill(&mut key).expect("the system has a source of randomness");
-    format!("tk_{}", URL_SAFE_NO_PAD.encode(key))
+impl ApiKey {
+    /// A new key of 256 random bits for `owner`, and its entry.
+    pub fn generate(owner: String) -> Result<(String, Self), SetupError> {
+        check_owner(&owner)?;
+        let mut random = [0; 32];
+        aws_lc_rs::rand::fill(&mut random)
+            .map_err(|_| SetupError("the system has no source of randomness".into()))?;
+        let key = format!("tk_{}", URL_SAFE_NO_PAD.encode(random));
+        let entry = Self {
+            owner,
+            sha256: KeyDigest::of(&key),
+            operator: false,
+        };
+        Ok((key, entry))
+    }
 }
 
 impl Gate {
@@ -53,11 +59,7 @@ impl Gate {
         let mut keys = HashMap::new();
         for key in &auth.keys {
             let (owner, operator) = (key.owner.clone(), key.operator);
-            if !is_owner_name(&owner) {
-                return Err(SetupError(format!(
-                    "auth.key: the owner {owner:?} must have 1 to {MAX_OWNER_BYTES} bytes, and no control characters"
-                )));
-            }
+            check_owner(&owner)?;
             if key.sha256 == KeyDigest::of("") {
                 return Err(SetupError(format!(
                     "auth.key: the sha256 of {owner:?} is that of an empty key. Make one with `taskkeep key`"
@@ -146,6 +148,14 @@ const MAX_OWNER_BYTES: usize = 512;
 
 fn is_owner_name(name: &str) -> bool {
     (1..=MAX_OWNER_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+}
+
+fn check_owner(owner: &str) -> Result<(), SetupError> {
+    is_owner_name(owner).then_some(()).ok_or_else(|| {
+        SetupError(format!(
+            "a key's owner must have 1 to {MAX_OWNER_BYTES} bytes and no control characters, but is {owner:?}"
+        ))
+    })
 }
 
 fn bearer_token(authorization: &str) -> Option<&str> {

@@ -17,7 +17,7 @@ use futures_util::{
 };
 use taskkeep_engine::Service;
 use tonic::{
-    Code, Status,
+    Status,
     codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder},
     server::Grpc,
 };
@@ -40,6 +40,10 @@ pub(crate) async fn handle(
     path: &str,
     upload: Upload,
 ) -> Response {
+    // Before the body is read: a streaming call such as reflection would never finish sending it.
+    let Some(method) = path.strip_prefix("lf.a2a.v1.A2AService/") else {
+        return no_such_method().into_http();
+    };
     let (call, body) = match server.admit(request, named, upload, false).await {
         Ok(admitted) => admitted,
         Err(fault) => {
@@ -49,7 +53,7 @@ pub(crate) async fn handle(
         }
     };
     let answer = tower::service_fn(async |message: tonic::Request<Bytes>| {
-        let messages = answer(&call, path, message.into_inner()).await;
+        let messages = answer(&call, method, message.into_inner()).await;
         messages.map(tonic::Response::new)
     });
     let mut framed = Request::new(Body::from(body));
@@ -59,16 +63,12 @@ pub(crate) async fn handle(
     grpc.server_streaming(answer, framed).await.map(Body::new)
 }
 
-async fn answer(call: &Call<'_>, path: &str, message: Bytes) -> Result<Messages, Status> {
+async fn answer(call: &Call<'_>, method: &str, message: Bytes) -> Result<Messages, Status> {
     let refuse = |fault: Fault| write::status(&fault);
-    let method = path.strip_prefix("lf.a2a.v1.A2AService/");
-    let method = method.unwrap_or_default().to_owned();
+    let method = method.to_owned();
     let operation = body::sized(message.len(), move || read::operation(&method, message))
         .await
-        .ok_or_else(|| {
-            let problem = "This server has only the methods of lf.a2a.v1.A2AService.";
-            Status::new(Code::Unimplemented, problem)
-        })?;
+        .ok_or_else(no_such_method)?;
     Version::require_current(call.request).map_err(refuse)?;
     let outcome = call.perform(operation.map_err(refuse)?, None).await;
     Ok(match outcome.map_err(refuse)? {
@@ -80,6 +80,10 @@ async fn answer(call: &Call<'_>, path: &str, message: Bytes) -> Result<Messages,
             })
             .boxed(),
     })
+}
+
+fn no_such_method() -> Status {
+    Status::unimplemented("This server has only the methods of lf.a2a.v1.A2AService.")
 }
 
 /// Passes messages through as bytes, so that large ones can be translated on a blocking thread.

@@ -70,7 +70,8 @@ async fn act(turn: Turn) -> Result<Ending, AgentError> {
         "inspect" => {
             let tasks = turn.read_context().await?.tasks;
             let others = tasks.iter().filter(|task| task.id != turn.task_id).count();
-            let seen = json!({"owner": turn.owner, "extensions": turn.extensions, "others": others});
+            let seen =
+                json!({"owner": turn.owner, "extensions": turn.extensions, "others": others});
             turn.append("seen", Part::data(Json::new(&seen)?)).await?;
         }
         _ => turn.write(format!("got {text}")).await?,

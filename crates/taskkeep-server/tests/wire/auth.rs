@@ -26,12 +26,21 @@ async fn a_missing_or_wrong_key_is_refused_on_every_binding() {
     for (binding, code) in BINDINGS.into_iter().zip([-32600, 401, 16]) {
         let client = || rig.client(binding);
         let basic = client().with("authorization", "Basic ann-key");
-        for client in [client(), client().bearer("eve-key"), client().bearer(""), client().bearer(&digest), basic] {
+        for client in [
+            client(),
+            client().bearer("eve-key"),
+            client().bearer(""),
+            client().bearer(&digest),
+            basic,
+        ] {
             let refusal = client.refusal("SendMessage", say("work")).await;
             assert_eq!((refusal.code, &*refusal.reason), (code, "UNAUTHENTICATED"));
             assert!(!refusal.message.contains("-key"));
         }
-        client().with("authorization", "bearer ann-key").task(say("work")).await;
+        client()
+            .with("authorization", "bearer ann-key")
+            .task(say("work"))
+            .await;
     }
 }
 
@@ -46,7 +55,10 @@ async fn the_challenge_comes_before_the_body_is_sent() {
         reply.push(soon(stream.read_u8()).await.unwrap());
     }
     let reply = String::from_utf8(reply).unwrap();
-    assert!(reply.starts_with("HTTP/1.1 401") && reply.contains("www-authenticate: Bearer"), "{reply}");
+    assert!(
+        reply.starts_with("HTTP/1.1 401") && reply.contains("www-authenticate: Bearer"),
+        "{reply}"
+    );
 }
 
 #[tokio::test]
@@ -55,8 +67,18 @@ async fn anonymous_callers_are_an_owner_of_their_own_and_a_wrong_key_is_still_wr
     setup.config.auth.anonymous = true;
     let rig = setup.start().await;
     let task = rig.rpc().bearer("ann-key").task(say("work")).await;
-    assert_eq!(rig.rpc().refusal("GetTask", id(&task)).await.reason, "TASK_NOT_FOUND");
-    assert_eq!(rig.rpc().bearer("eve-key").refusal("GetTask", id(&task)).await.reason, "UNAUTHENTICATED");
+    assert_eq!(
+        rig.rpc().refusal("GetTask", id(&task)).await.reason,
+        "TASK_NOT_FOUND"
+    );
+    assert_eq!(
+        rig.rpc()
+            .bearer("eve-key")
+            .refusal("GetTask", id(&task))
+            .await
+            .reason,
+        "UNAUTHENTICATED"
+    );
 }
 
 struct Signer {
@@ -87,7 +109,8 @@ impl Signer {
 /// Good claims, with `changes`. A null takes one out.
 fn claims(changes: Value) -> Value {
     let expiry = jsonwebtoken::get_current_timestamp() + 600;
-    let mut claims = json!({"iss": "https://id.example", "aud": "taskkeep", "sub": "ann", "exp": expiry});
+    let mut claims =
+        json!({"iss": "https://id.example", "aud": "taskkeep", "sub": "ann", "exp": expiry});
     let members = claims.as_object_mut().unwrap();
     members.extend(changes.as_object().unwrap().clone());
     members.retain(|_, value| !value.is_null());
@@ -95,7 +118,9 @@ fn claims(changes: Value) -> Value {
 }
 
 fn unsigned(header: Value) -> String {
-    [header, claims(json!({}))].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".")
+    [header, claims(json!({}))]
+        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
+        .join(".")
 }
 
 /// The published keys. `None` makes the key server fail.
@@ -122,27 +147,41 @@ async fn trusting(keys: Option<Value>, algorithm: Option<Algorithm>) -> (Rig, Pu
 
 async fn status(rig: &Rig, token: &str) -> i64 {
     let client = rig.client(Binding::Rest).bearer(token);
-    client.call("ListTasks", json!({})).await.map_or_else(|refusal| refusal.code, |_| 200)
+    client
+        .call("ListTasks", json!({}))
+        .await
+        .map_or_else(|refusal| refusal.code, |_| 200)
 }
 
 #[tokio::test]
 async fn a_token_needs_the_issuer_the_audience_its_time_and_its_signature() {
     let signer = Signer::new("k1");
-    let shared_secret = json!({"kty": "oct", "kid": "shared", "k": URL_SAFE_NO_PAD.encode([1; 32])});
+    let shared_secret =
+        json!({"kty": "oct", "kid": "shared", "k": URL_SAFE_NO_PAD.encode([1; 32])});
     let keys = json!([{"kty": "future"}, shared_secret, signer.jwk()]);
     let (rig, _) = trusting(Some(keys), None).await;
-    assert_eq!(status(&rig, &signer.token(json!({"aud": ["other", "taskkeep"]}))).await, 200);
+    assert_eq!(
+        status(&rig, &signer.token(json!({"aud": ["other", "taskkeep"]}))).await,
+        200
+    );
 
     let now = jsonwebtoken::get_current_timestamp();
     let changes = json!([
         {"exp": now - 30}, {"exp": null}, {"nbf": now + 300}, {"iss": "https://other.example"}, {"iss": null},
         {"aud": "other"}, {"aud": null}, {"sub": ""}, {"sub": null},
     ]);
-    let mut tokens: Vec<_> = changes.as_array().unwrap().iter().map(|change| signer.token(change.clone())).collect();
+    let mut tokens: Vec<_> = changes
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|change| signer.token(change.clone()))
+        .collect();
     tokens.push(Signer::new("k1").token(json!({})));
     tokens.push(unsigned(json!({"alg": "none", "kid": "k1"})) + ".");
     let secret = EncodingKey::from_secret(&[1; 32]).unwrap();
-    tokens.push(jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims(json!({})), &secret).unwrap());
+    tokens.push(
+        jsonwebtoken::encode(&Header::new(Algorithm::HS256), &claims(json!({})), &secret).unwrap(),
+    );
     for (position, token) in tokens.iter().enumerate() {
         assert_eq!(status(&rig, token).await, 401, "token {position}");
     }
@@ -152,13 +191,23 @@ async fn a_token_needs_the_issuer_the_audience_its_time_and_its_signature() {
 async fn an_rsa_key_with_no_stated_algorithm_works_unless_another_is_pinned() {
     let key = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
     let PublicKeyComponents::<Vec<u8>> { n, e } = key.public_key().into();
-    let keys = json!([{"kty": "RSA", "n": URL_SAFE_NO_PAD.encode(n), "e": URL_SAFE_NO_PAD.encode(e)}]);
+    let keys =
+        json!([{"kty": "RSA", "n": URL_SAFE_NO_PAD.encode(n), "e": URL_SAFE_NO_PAD.encode(e)}]);
     let (signed, mut signature) = (unsigned(json!({"alg": "RS256"})), [0; 256]);
     let random = aws_lc_rs::rand::SystemRandom::new();
-    key.sign(&RSA_PKCS1_SHA256, &random, signed.as_bytes(), &mut signature).unwrap();
+    key.sign(
+        &RSA_PKCS1_SHA256,
+        &random,
+        signed.as_bytes(),
+        &mut signature,
+    )
+    .unwrap();
     let token = format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature));
     for (pinned, expected) in [(None, 200), (Some(Algorithm::PS256), 401)] {
-        assert_eq!(status(&trusting(Some(keys.clone()), pinned).await.0, &token).await, expected);
+        assert_eq!(
+            status(&trusting(Some(keys.clone()), pinned).await.0, &token).await,
+            expected
+        );
     }
 }
 
@@ -168,9 +217,15 @@ async fn a_tokens_subject_is_never_an_api_keys_owner() {
     let (rig, _) = trusting(Some(json!([signer.jwk()])), None).await;
     let task = rig.rpc().bearer("ann-key").task(say("work")).await;
     let by_token = rig.rpc().bearer(&signer.token(json!({"sub": "ann"})));
-    assert_eq!(by_token.refusal("GetTask", id(&task)).await.reason, "TASK_NOT_FOUND");
+    assert_eq!(
+        by_token.refusal("GetTask", id(&task)).await.reason,
+        "TASK_NOT_FOUND"
+    );
     let inspected = by_token.task(say("inspect")).await;
-    assert_eq!(inspected["artifacts"][0]["parts"][0]["data"]["owner"], "jwt:ann");
+    assert_eq!(
+        inspected["artifacts"][0]["parts"][0]["data"]["owner"],
+        "jwt:ann"
+    );
 }
 
 #[tokio::test]

@@ -155,7 +155,13 @@ impl Client {
         };
         let response = request.headers(self.headers.clone()).send().await.unwrap();
         let enveloped = self.binding == Binding::JsonRpc;
-        let open = move |mut json: Value| if enveloped { json["result"].take() } else { json };
+        let open = move |mut json: Value| {
+            if enveloped {
+                json["result"].take()
+            } else {
+                json
+            }
+        };
         if response.headers()["content-type"] == "text/event-stream" {
             let events = events_of(response).map(move |(id, json)| (id, open(json)));
             return Ok(events.boxed());
@@ -177,7 +183,8 @@ impl Client {
     }
 
     fn rest(&self, method: &str, params: &Value) -> RequestBuilder {
-        let [id, task, tenant] = ["id", "taskId", "tenant"].map(|key| params[key].as_str().unwrap_or(""));
+        let [id, task, tenant] =
+            ["id", "taskId", "tenant"].map(|key| params[key].as_str().unwrap_or(""));
         let webhooks = format!("tasks/{task}/pushNotificationConfigs");
         let (verb, path) = match method {
             "SendMessage" => (Method::POST, "message:send".into()),
@@ -196,7 +203,10 @@ impl Client {
             _ => panic!("no such method"),
         };
         let base = format!("{}/{tenant}", self.url);
-        let request = HTTP.request(verb.clone(), format!("{}/{path}", base.trim_end_matches('/')));
+        let request = HTTP.request(
+            verb.clone(),
+            format!("{}/{path}", base.trim_end_matches('/')),
+        );
         match verb {
             Method::POST => request.json(params),
             _ => request.query(params),
@@ -215,7 +225,12 @@ impl Client {
             }};
             ($call:ident, $request:ident -> stream) => {
                 call!($call, $request)
-                    .map(|event| (None, whole(json!(recast::<pb::StreamResponse>(event.unwrap())))))
+                    .map(|event| {
+                        (
+                            None,
+                            whole(json!(recast::<pb::StreamResponse>(event.unwrap()))),
+                        )
+                    })
                     .boxed()
             };
             ($call:ident, $request:ident -> $reply:ident) => {
@@ -229,7 +244,9 @@ impl Client {
             "ListTasks" => call!(list_tasks, ListTasksRequest -> ListTasksResponse),
             "CancelTask" => call!(cancel_task, CancelTaskRequest -> Task),
             "SubscribeToTask" => call!(subscribe_to_task, SubscribeToTaskRequest -> stream),
-            "GetExtendedAgentCard" => call!(get_extended_agent_card, GetExtendedAgentCardRequest -> AgentCard),
+            "GetExtendedAgentCard" => {
+                call!(get_extended_agent_card, GetExtendedAgentCardRequest -> AgentCard)
+            }
             "CreateTaskPushNotificationConfig" => call!(create_task_push_notification_config,
                 TaskPushNotificationConfig -> TaskPushNotificationConfig),
             "GetTaskPushNotificationConfig" => call!(get_task_push_notification_config,
@@ -237,7 +254,10 @@ impl Client {
             "ListTaskPushNotificationConfigs" => call!(list_task_push_notification_configs,
                 ListTaskPushNotificationConfigsRequest -> ListTaskPushNotificationConfigsResponse),
             "DeleteTaskPushNotificationConfig" => {
-                call!(delete_task_push_notification_config, DeleteTaskPushNotificationConfigRequest);
+                call!(
+                    delete_task_push_notification_config,
+                    DeleteTaskPushNotificationConfigRequest
+                );
                 once(json!({}))
             }
             _ => panic!("no such method"),

@@ -18,10 +18,22 @@ async fn refusal_to_bind(address: &str, config: &Config) -> String {
 #[tokio::test]
 async fn an_open_address_needs_authentication_and_a_bad_one_is_explained() {
     let local = Config::default();
-    assert!(refusal_to_bind("0.0.0.0:0", &local).await.contains("auth.anonymous"));
-    assert!(refusal_to_bind("8420", &local).await.contains("127.0.0.1:8420"));
+    assert!(
+        refusal_to_bind("0.0.0.0:0", &local)
+            .await
+            .contains("auth.anonymous")
+    );
+    assert!(
+        refusal_to_bind("8420", &local)
+            .await
+            .contains("127.0.0.1:8420")
+    );
     let taken = bind("127.0.0.1:0", &local).await.unwrap();
-    assert!(refusal_to_bind(&taken.local_addr().to_string(), &local).await.contains("in use"));
+    assert!(
+        refusal_to_bind(&taken.local_addr().to_string(), &local)
+            .await
+            .contains("in use")
+    );
 }
 
 #[tokio::test]
@@ -41,15 +53,29 @@ async fn a_web_page_cannot_drive_a_local_server() {
         ("host", "[::1]:8420", 200),
         ("origin", &own_origin, 200),
     ] {
-        let call = json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": say("work")});
+        let call =
+            json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": say("work")});
         for (path, body) in [("", call), ("message:send", say("work"))] {
-            let request = HTTP.post(format!("{}/{path}", rig.url)).header(header, value);
-            assert_eq!(request.json(&body).send().await.unwrap().status(), status, "{value}");
+            let request = HTTP
+                .post(format!("{}/{path}", rig.url))
+                .header(header, value);
+            assert_eq!(
+                request.json(&body).send().await.unwrap().status(),
+                status,
+                "{value}"
+            );
         }
     }
     assert_eq!(rig.rpc().ok("ListTasks", json!({})).await["totalSize"], 6);
     let card = HTTP.get(format!("{}/.well-known/agent-card.json", rig.url));
-    assert_eq!(card.header("host", "rebound.example").send().await.unwrap().status(), 403);
+    assert_eq!(
+        card.header("host", "rebound.example")
+            .send()
+            .await
+            .unwrap()
+            .status(),
+        403
+    );
 }
 
 #[tokio::test]
@@ -58,7 +84,12 @@ async fn an_anonymous_server_answers_to_the_names_that_no_outsider_controls() {
     setup.config.auth.anonymous = true;
     setup.config.auth.hosts = vec!["agents.internal".into()];
     let rig = setup.start().await;
-    for (host, status) in [("192.0.2.1:8420", 200), ("taskkeep", 200), ("Agents.internal:80", 200), ("rebound.example", 403)] {
+    for (host, status) in [
+        ("192.0.2.1:8420", 200),
+        ("taskkeep", 200),
+        ("Agents.internal:80", 200),
+        ("rebound.example", 403),
+    ] {
         let request = HTTP.get(format!("{}/tasks", rig.url)).header("host", host);
         assert_eq!(request.send().await.unwrap().status(), status, "{host}");
     }
@@ -69,15 +100,25 @@ async fn only_listed_origins_pass_cors() {
     let mut setup = Setup::new();
     setup.config.cors.origins = vec!["https://App.example:443/".parse().unwrap()];
     let rig = setup.start().await;
-    for (origin, listed) in [("https://app.example", true), ("https://page.example", false)] {
+    for (origin, listed) in [
+        ("https://app.example", true),
+        ("https://page.example", false),
+    ] {
         let preflight = HTTP.request(reqwest::Method::OPTIONS, &rig.url);
         let preflight = preflight.header("access-control-request-method", "POST");
-        let call = HTTP.post(format!("{}/message:send", rig.url)).json(&say("hello"));
+        let call = HTTP
+            .post(format!("{}/message:send", rig.url))
+            .json(&say("hello"));
         let preflight = preflight.header("origin", origin).send().await.unwrap();
         let call = call.header("origin", origin).send().await.unwrap();
         assert_eq!(call.status().is_success(), listed);
         for response in [preflight, call] {
-            assert_eq!(response.headers().contains_key("access-control-allow-origin"), listed);
+            assert_eq!(
+                response
+                    .headers()
+                    .contains_key("access-control-allow-origin"),
+                listed
+            );
         }
     }
 }
@@ -86,8 +127,20 @@ async fn only_listed_origins_pass_cors() {
 async fn unsafe_settings_refuse_to_start() {
     let cases: [(fn(&mut Config), &str); 5] = [
         (|config| config.auth.keys[0].owner.clear(), "owner"),
-        (|config| config.auth.keys[0].sha256 = config.auth.keys[1].sha256, "same sha256"),
-        (|config| drop(config.extended_cards.insert("nobody".into(), Default::default())), "no such agent"),
+        (
+            |config| config.auth.keys[0].sha256 = config.auth.keys[1].sha256,
+            "same sha256",
+        ),
+        (
+            |config| {
+                drop(
+                    config
+                        .extended_cards
+                        .insert("nobody".into(), Default::default()),
+                )
+            },
+            "no such agent",
+        ),
         (
             |config| {
                 config.auth.keys.clear();
@@ -97,7 +150,8 @@ async fn unsafe_settings_refuse_to_start() {
         ),
         (
             |config| {
-                let jwt = json!({"issuer": "i", "audience": "a", "jwks_url": "ftp://127.0.0.1/keys"});
+                let jwt =
+                    json!({"issuer": "i", "audience": "a", "jwks_url": "ftp://127.0.0.1/keys"});
                 config.auth.jwt = serde_json::from_value(jwt).unwrap();
             },
             "https://",
@@ -108,7 +162,9 @@ async fn unsafe_settings_refuse_to_start() {
     for (spoil, expected) in cases {
         let mut config = setup.config.clone();
         spoil(&mut config);
-        let error = taskkeep_server::router(engine.clone(), &config).await.unwrap_err();
+        let error = taskkeep_server::router(engine.clone(), &config)
+            .await
+            .unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
@@ -122,11 +178,28 @@ async fn tls_serves_both_versions_of_http_from_files_saved_on_windows() {
         std::fs::write(&path, format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
         path
     };
-    let (cert, key) = (save("cert.pem", made.cert.pem()), save("key.pem", made.signing_key.serialize_pem()));
-    let other_key = save("other.pem", rcgen::KeyPair::generate().unwrap().serialize_pem());
-    for (cert, key, expected) in [(&key, &key, "tls.cert"), (&cert, &cert, "tls.key"), (&cert, &other_key, "not a usable key")] {
-        setup.config.tls = Some(Tls { cert: cert.clone(), key: key.clone() });
-        assert!(refusal_to_bind("127.0.0.1:0", &setup.config).await.contains(expected));
+    let (cert, key) = (
+        save("cert.pem", made.cert.pem()),
+        save("key.pem", made.signing_key.serialize_pem()),
+    );
+    let other_key = save(
+        "other.pem",
+        rcgen::KeyPair::generate().unwrap().serialize_pem(),
+    );
+    for (cert, key, expected) in [
+        (&key, &key, "tls.cert"),
+        (&cert, &cert, "tls.key"),
+        (&cert, &other_key, "not a usable key"),
+    ] {
+        setup.config.tls = Some(Tls {
+            cert: cert.clone(),
+            key: key.clone(),
+        });
+        assert!(
+            refusal_to_bind("127.0.0.1:0", &setup.config)
+                .await
+                .contains(expected)
+        );
     }
     setup.config.tls = Some(Tls { cert, key });
     let rig = setup.start().await;
@@ -134,8 +207,14 @@ async fn tls_serves_both_versions_of_http_from_files_saved_on_windows() {
         let root = reqwest::Certificate::from_der(made.cert.der()).unwrap();
         reqwest::Client::builder().no_proxy().tls_certs_only([root])
     };
-    for (client, version) in [(trusting(), reqwest::Version::HTTP_2), (trusting().http1_only(), reqwest::Version::HTTP_11)] {
-        let request = client.build().unwrap().get(format!("{}/.well-known/agent-card.json", rig.url));
+    for (client, version) in [
+        (trusting(), reqwest::Version::HTTP_2),
+        (trusting().http1_only(), reqwest::Version::HTTP_11),
+    ] {
+        let request = client
+            .build()
+            .unwrap()
+            .get(format!("{}/.well-known/agent-card.json", rig.url));
         let response = soon(request.send()).await.unwrap();
         assert_eq!(response.version(), version);
         let card: serde_json::Value = response.json().await.unwrap();
@@ -163,7 +242,9 @@ async fn stalled_connections_are_closed_and_a_long_wait_is_not() {
             until_closed("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"),
             until_closed("GET /healthz HTTP/1.1\r\n\r\nGET /hea"),
             until_closed("GET /healthz HTTP/1.1\r\n\r\n"),
-            until_closed("POST / HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n{"),
+            until_closed(
+                "POST / HTTP/1.1\r\ncontent-type: application/json\r\ncontent-length: 9\r\n\r\n{"
+            ),
         );
         assert!(idle.starts_with("HTTP/1.1 200") && no_body.starts_with("HTTP/1.1 408"));
         release("stalls");
@@ -179,11 +260,20 @@ async fn a_reader_that_has_stopped_loses_its_stream() {
     setup.config.limits.open_streams = 1.try_into().unwrap();
     setup.config.limits.idle_timeout = Duration::from_secs(2);
     let rig = setup.start().await;
-    let task = rig.rpc().task(say(&format!("ask {}", "x".repeat(12 << 20)))).await;
+    let task = rig
+        .rpc()
+        .task(say(&format!("ask {}", "x".repeat(12 << 20))))
+        .await;
     let mut stream = TcpStream::connect(rig.address()).await.unwrap();
-    let request = format!("GET /tasks/{}:subscribe HTTP/1.1\r\n\r\n", task["id"].as_str().unwrap());
+    let request = format!(
+        "GET /tasks/{}:subscribe HTTP/1.1\r\n\r\n",
+        task["id"].as_str().unwrap()
+    );
     stream.write_all(request.as_bytes()).await.unwrap();
     soon(stream.read_u8()).await.unwrap();
-    assert_eq!(rig.rpc().refusal("SendMessage", say("work")).await.reason, "RESOURCE_EXHAUSTED");
+    assert_eq!(
+        rig.rpc().refusal("SendMessage", say("work")).await.reason,
+        "RESOURCE_EXHAUSTED"
+    );
     eventually(async || rig.rpc().call("SendMessage", say("work")).await.ok()).await;
 }

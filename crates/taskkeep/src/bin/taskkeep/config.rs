@@ -48,6 +48,7 @@ pub(crate) struct Config {
     pub(crate) store: String,
     pub(crate) secret_file: Option<PathBuf>,
     pub(crate) public_url: Option<http::PublicUrl>,
+    pub(crate) public_grpc: Option<String>,
     pub(crate) dedup: Option<bool>,
     pub(crate) lease: Option<Span>,
     pub(crate) shutdown_grace: Option<Span>,
@@ -83,6 +84,9 @@ pub(crate) struct Agent {
     pub(crate) output_modes: Option<Vec<String>>,
     #[serde(rename = "skill")]
     pub(crate) skills: Vec<Skill>,
+    pub(crate) extended_description: Option<String>,
+    #[serde(rename = "extended_skill")]
+    pub(crate) extended_skills: Vec<Skill>,
     #[serde(rename = "extension")]
     pub(crate) extensions: Vec<Extension>,
 }
@@ -229,6 +233,9 @@ impl Config {
                 .map_err(|problem| at(Some(agent.span()), &problem))?;
         }
         config.folder = path.parent().unwrap_or(Path::new("")).into();
+        if let Some(tls) = &mut config.tls {
+            (tls.cert, tls.key) = (config.folder.join(&tls.cert), config.folder.join(&tls.key));
+        }
         Ok(config)
     }
 }

@@ -4,6 +4,7 @@ mod client;
 mod config;
 mod demo;
 mod init;
+mod key;
 mod logging;
 mod migrate;
 mod serve;
@@ -34,6 +35,8 @@ enum Command {
     Serve(serve::Args),
     /// Copy a SQLite store to PostgreSQL, for several nodes
     Migrate(migrate::Args),
+    /// Make an API key, and print its config entry
+    Key(key::Args),
     #[command(flatten)]
     Client(client::Command),
     /// The forum where agents keep tested findings
@@ -50,6 +53,7 @@ async fn main() -> ExitCode {
         Command::Init(args) => init::run(args).map(|()| ExitCode::SUCCESS),
         Command::Serve(args) => serve::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Migrate(args) => migrate::run(args).await.map(|()| ExitCode::SUCCESS),
+        Command::Key(args) => key::run(args).map(|()| ExitCode::SUCCESS),
         Command::Commons(command) => taskkeep_commons::run(command).await,
         Command::Client(command) => Ok(command.run(Cli::command()).await),
     };

@@ -13,7 +13,7 @@ use taskkeep::{
 };
 use toml::Spanned;
 
-use crate::config::{Agent, Config, Location, Protocol};
+use crate::config::{Agent, Config, Location, Protocol, Skill};
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:8420";
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -66,6 +66,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     server.engine.accept_new_secret = args.accept_new_secret;
     for mut agent in agents {
         agent.protocol = args.protocol.or(agent.protocol);
+        if let Some(card) = take_extended_card(&mut agent) {
+            server.http.extended_cards.insert(agent.name.clone(), card);
+        }
         server = server.agent_with(start(agent, folder.clone()));
     }
     Ok(server
@@ -106,6 +109,7 @@ fn server(config: Config) -> Server {
         .map(|allowed| allowed.0)
         .collect();
     server.http.public_url = config.public_url;
+    server.http.public_grpc = config.public_grpc;
     server.http.auth = config.auth;
     server.http.tls = config.tls;
     server.http.cors = config.cors;
@@ -171,14 +175,7 @@ fn describe(card: &mut AgentCard, agent: Agent) {
     set(&mut card.version, agent.version);
     set(&mut card.default_input_modes, agent.input_modes);
     set(&mut card.default_output_modes, agent.output_modes);
-    let skills = agent.skills.into_iter().map(|skill| AgentSkill {
-        name: skill.name.unwrap_or_else(|| skill.id.clone()),
-        id: skill.id,
-        description: skill.description,
-        tags: skill.tags,
-        examples: skill.examples,
-        ..AgentSkill::default()
-    });
+    let skills = agent.skills.into_iter().map(skill);
     set(
         &mut card.skills,
         (skills.len() > 0).then(|| skills.collect()),
@@ -196,6 +193,27 @@ fn describe(card: &mut AgentCard, agent: Agent) {
         &mut card.capabilities.extensions,
         (extensions.len() > 0).then(|| extensions.collect()),
     );
+}
+
+fn skill(skill: Skill) -> AgentSkill {
+    AgentSkill {
+        name: skill.name.unwrap_or_else(|| skill.id.clone()),
+        id: skill.id,
+        description: skill.description,
+        tags: skill.tags,
+        examples: skill.examples,
+        ..AgentSkill::default()
+    }
+}
+
+/// What authenticated callers are shown besides the agent's card, if there is anything.
+fn take_extended_card(agent: &mut Agent) -> Option<AgentCard> {
+    let card = AgentCard {
+        description: agent.extended_description.take().unwrap_or_default(),
+        skills: agent.extended_skills.drain(..).map(skill).collect(),
+        ..AgentCard::default()
+    };
+    (card != AgentCard::default()).then_some(card)
 }
 
 fn set<T>(setting: &mut T, given: Option<T>) {
