@@ -95,11 +95,8 @@ pub(crate) fn run(Args { kind, folder }: Args) -> Result<()> {
     if !entries.contains(&".gitignore") {
         eprintln!("Add taskkeep.db* to your .gitignore: it is the tasks and the server's secret.");
     }
-    eprintln!("Next:\n");
-    if folder != Path::new(".") {
-        eprintln!("  cd {folder:?}");
-    }
-    eprintln!("{}", kind.next_commands());
+    let place = std::path::absolute(&folder)?;
+    eprintln!("Next, in {}:\n\n{}", place.display(), kind.next_commands());
     Ok(())
 }
 
@@ -171,7 +168,8 @@ fn typescript() -> Vec<Template> {
     } else {
         gift_config(&format!(
             r#"["npx", "--yes", "--prefer-offline", "{TSX}", "agent.ts"]
-# That downloads tsx on its first start. Node 22.18 or later needs only {native}."#
+# That downloads tsx on its first start. Node 22.18 or later needs only {native}.
+ready_timeout = "2m""#
         ))
     };
     templates.extend([
