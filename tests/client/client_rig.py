@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
+
 from harness import BIN, wait_for
 
 HERE = Path(__file__).parent
@@ -159,13 +160,16 @@ class Proxy:
     """Passes TCP through to a server of the test's, and breaks it on request."""
 
     def __init__(self, url):
-        self.target = ("127.0.0.1", httpx.URL(url).port)
+        self.lead_to(url)
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         self.sent, self.sockets = b"", []
         # For the next request that holds these bytes: lose it, lose its reply, or hold its reply.
         self.faults = {}
         threading.Thread(target=self._accept, daemon=True).start()
+
+    def lead_to(self, url):
+        self.target = ("127.0.0.1", httpx.URL(url).port)
 
     def _accept(self):
         with contextlib.suppress(OSError):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from client_rig import JSONL_AGENT, Proxy, SdkServer, Site, User
+
 from harness import Server
 
 

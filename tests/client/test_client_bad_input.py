@@ -3,6 +3,7 @@
 import json
 import shlex
 import socket
+import subprocess
 
 import pytest
 from client_rig import JSONL_AGENT
@@ -186,3 +187,15 @@ def test_a_missing_token_is_named(user, serving, key_of):
     assert "TASKKEEP_TOKEN" in user.error("send", server.url, "echo x")
     assert user.json("list") == []
     assert user.run("send", server.url, "echo x", env={"TASKKEEP_TOKEN": "ann"}).stdout == b"x\n"
+
+
+def test_a_certificate_must_be_trusted(user, serving, tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    command = [*request.split(), *extensions.split(), "-out", cert, "-keyout", key]
+    subprocess.run(command, check=True, capture_output=True)
+    server = serving(f'{JSONL_AGENT}[tls]\ncert = "{cert}"\nkey = "{key}"')
+    assert "certificate" in user.error("send", server.url, "echo x")
+    trusting = {"SSL_CERT_FILE": str(cert)}
+    assert user.run("send", server.url, "echo x", env=trusting).stdout == b"x\n"

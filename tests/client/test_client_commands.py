@@ -59,7 +59,7 @@ def test_async_then_cancel(user, agent, gate):
     assert finish(watching, status=5).stdout == b"before\n"
 
 
-def test_json_streams_events_that_fold_into_the_task(user, agent, gate):
+def test_json_streams_each_event_as_it_comes(user, agent, gate):
     sending = user.start("send", agent.url, f"gate {gate}", "-o", "json", *agent.flags)
     assert "task" in json.loads(sending.stdout.readline())
     gate.touch()

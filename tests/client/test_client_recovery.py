@@ -4,6 +4,7 @@ import json
 
 import pytest
 from client_rig import JSONL_AGENT, finish, text_of, turns
+
 from harness import wait_for
 
 

@@ -3,8 +3,9 @@
 import re
 
 from client_rig import JSONL_AGENT, Terminal
-from harness import wait_for
 from scenarios import HOSTILE
+
+from harness import wait_for
 
 
 def test_text_and_progress_show_while_the_task_runs(user, agent, gate):

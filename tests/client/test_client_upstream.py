@@ -4,6 +4,7 @@ import json
 
 import pytest
 from client_rig import JSONL_AGENT, SdkServer, finish, text_of, turns
+
 from harness import wait_for
 
 
@@ -164,6 +165,14 @@ def test_an_upstream_that_chooses_its_own_contexts(user, serving, site):
     assert user.run("send", front.url, "x").stdout == b"hi\n"
     assert [b"contextId" in request.body for request in site.posts()] == [True, False]
     assert "unknown context" in user.run("send", front.url, "x", status=4).stderr
+
+
+def test_an_upstream_that_is_the_server_itself(user, serving, site, proxy_to):
+    site.offer(site.url)
+    proxy = proxy_to(site.url)
+    front = serving(in_front_of(proxy.url))
+    proxy.lead_to(front.url)
+    assert "leads back to the server itself" in user.run("send", front.url, "x", status=3).stderr
 
 
 def test_a_wrong_config_is_named(user, site):

@@ -1,9 +1,6 @@
 //! From an address to a client: finds the card, and chooses an interface from it.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use reqwest::{
     Method,
@@ -17,7 +14,7 @@ use crate::{
     Binding, Client, Error,
     binding::{error_in, refusal},
     client::{Agent, Interface},
-    http::{Http, Request, is_loopback, pool, read_text},
+    http::{Http, Pools, Request, is_loopback, read_text},
 };
 
 const WELL_KNOWN: &str = "/.well-known/agent-card.json";
@@ -28,7 +25,7 @@ const MAX_CARD_BYTES: usize = 4 << 20;
 #[must_use]
 pub struct Builder {
     address: String,
-    pool: Arc<OnceLock<Result<reqwest::Client, Error>>>,
+    pools: Arc<Pools>,
     token: Option<Secret>,
     headers: Vec<(String, Secret)>,
     preferred: Vec<Binding>,
@@ -40,7 +37,7 @@ impl Builder {
     pub(crate) fn new(address: &str) -> Self {
         Self {
             address: address.trim().into(),
-            pool: Arc::default(),
+            pools: Arc::default(),
             token: None,
             headers: Vec::new(),
             preferred: Vec::new(),
@@ -144,7 +141,7 @@ impl Builder {
     }
 
     fn http(&self, url: &Url) -> Result<Http, Error> {
-        let mut http = Http::new(self.pool.get_or_init(|| pool(url)).clone()?, url);
+        let mut http = Http::new(self.pools.clone(), url);
         if let Some(Secret(token)) = &self.token {
             add_secret(
                 &mut http,

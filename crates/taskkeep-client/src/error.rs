@@ -92,11 +92,7 @@ impl Error {
     }
 
     pub(crate) fn network(url: &url::Url, error: &reqwest::Error) -> Self {
-        let mut root: &dyn std::error::Error = error;
-        while let Some(source) = root.source() {
-            root = source;
-        }
-        let (origin, cause) = (url.origin().ascii_serialization(), root.to_string());
+        let (origin, cause) = (url.origin().ascii_serialization(), root_cause(error));
         if error.is_connect() {
             Self::Unreachable { origin, cause }
         } else {
@@ -110,4 +106,8 @@ impl Error {
             cause: cause.into(),
         }
     }
+}
+
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -1,6 +1,9 @@
 //! The one place that sends requests, and so the one place that decides who sees a secret.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use reqwest::{
     Method, Response, StatusCode,
@@ -8,7 +11,7 @@ use reqwest::{
 };
 use url::{Host, Origin, Url};
 
-use crate::Error;
+use crate::{Error, error::root_cause};
 
 /// The largest reply or stream event.
 pub(crate) const MAX_REPLY_BYTES: usize = 1 << 30;
@@ -41,36 +44,43 @@ impl Request {
 
 #[derive(Clone)]
 pub(crate) struct Http {
-    client: reqwest::Client,
+    pools: Arc<Pools>,
     /// The origin that the caller named, which alone gets `secrets`.
     home: Origin,
     pub(crate) secrets: HeaderMap,
 }
 
-/// A pool of connections, for the agent at `home`.
-pub(crate) fn pool(home: &Url) -> Result<reqwest::Client, Error> {
-    let builder = || {
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("taskkeep/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT);
-        if is_loopback(home) {
-            builder.no_proxy()
-        } else {
-            builder
-        }
-    };
-    // A machine with no root certificates can still speak plain HTTP.
-    builder()
-        .build()
-        .or_else(|_| builder().tls_certs_only([]).build())
-        .map_err(|error| Error::Setup(format!("cannot set up HTTP: {error}")))
+/// Connections, by whether they use TLS and whether they stay on loopback. Each kind is set up on
+/// first use, since reading the root certificates is slow and a small container has none.
+#[derive(Debug, Default)]
+pub(crate) struct Pools([[OnceLock<Result<reqwest::Client, Error>>; 2]; 2]);
+
+impl Pools {
+    fn for_url(&self, url: &Url) -> Result<reqwest::Client, Error> {
+        let (tls, loopback) = (url.scheme() == "https", is_loopback(url));
+        let pool = self.0[usize::from(tls)][usize::from(loopback)].get_or_init(|| {
+            let mut builder = reqwest::Client::builder()
+                .user_agent(concat!("taskkeep/", env!("CARGO_PKG_VERSION")))
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT);
+            if !tls {
+                builder = builder.tls_certs_only([]);
+            }
+            if loopback {
+                builder = builder.no_proxy();
+            }
+            let built = builder.build();
+            built
+                .map_err(|error| Error::Setup(format!("cannot set up TLS: {}", root_cause(&error))))
+        });
+        pool.clone()
+    }
 }
 
 impl Http {
-    pub(crate) fn new(client: reqwest::Client, home: &Url) -> Self {
+    pub(crate) fn new(pools: Arc<Pools>, home: &Url) -> Self {
         Self {
-            client,
+            pools,
             home: home.origin(),
             secrets: HeaderMap::new(),
         }
@@ -106,7 +116,10 @@ impl Http {
 
     async fn send_once(&self, request: &Request) -> Result<Response, Error> {
         let url = &request.url;
-        let mut call = self.client.request(request.method.clone(), url.clone());
+        let mut call = self
+            .pools
+            .for_url(url)?
+            .request(request.method.clone(), url.clone());
         let accepted = if request.streams {
             "text/event-stream"
         } else {

@@ -180,7 +180,8 @@ impl Run {
         }
         self.has_task = true;
         self.fold.update(event.update.clone());
-        if news {
+        // Only a stream that works earns a quick retry. Polls slow down, however busy the task.
+        if !matches!(event.update, StreamResponse::Task(_)) {
             self.retry.progressed();
         }
         if stale && self.stale_since.get_or_insert_with(Instant::now).elapsed() < STALE_PAUSE {

@@ -43,7 +43,11 @@ impl Retry {
 
     /// The server answered. Returns whether that ends an outage.
     pub(super) fn reached(&mut self) -> bool {
-        self.failing_since.take().is_some()
+        let was_failing = self.failing_since.take().is_some();
+        if was_failing {
+            self.progressed();
+        }
+        was_failing
     }
 
     /// The task moved, so the next delay is short again.

@@ -57,6 +57,7 @@ pub(super) fn explain(error: &Error, url: &str, id: Option<&str>) -> anyhow::Err
         (Error::NoCard { .. }, _) => {
             "Give the agent's own URL, or its card's: taskkeep card URL".into()
         }
+        (Error::NoInterface(_), _) => "Give the URL of an A2A 1.0 agent: taskkeep card URL".into(),
         (Error::Denied(_), _) => {
             format!("Set TASKKEEP_TOKEN to a token for this agent, and try: taskkeep list {url}")
         }

@@ -17,7 +17,7 @@ use super::{
 #[derive(Args)]
 #[command(next_help_heading = "Connection and output")]
 pub(super) struct Options {
-    /// The form of the output
+    /// Text for people, or JSON with one A2A object a line
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub(super) output: Format,
     /// The token, sent only to the origin that it was given for

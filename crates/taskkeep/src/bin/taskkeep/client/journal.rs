@@ -166,8 +166,16 @@ impl Journal {
     }
 
     /// Notes tasks whose ids the user was handed.
-    pub(super) fn listed(&self, url: &str, tasks: &[Task]) -> Result<()> {
-        self.write(|database| tasks.iter().try_for_each(|task| note(database, url, task)))
+    pub(super) fn listed<'a>(
+        &self,
+        url: &str,
+        tasks: impl IntoIterator<Item = &'a Task>,
+    ) -> Result<()> {
+        self.write(|database| {
+            tasks
+                .into_iter()
+                .try_for_each(|task| note(database, url, task))
+        })
     }
 
     /// The latest first.

@@ -60,7 +60,7 @@ impl Command {
     pub(crate) async fn run(self, cli: clap::Command) -> ExitCode {
         ExitCode::from(match self.dispatch(cli).await {
             Ok(status) => status,
-            Err(error) if is_broken_pipe(&error) => BROKEN_PIPE,
+            Err(error) if is_io(&error, io::ErrorKind::BrokenPipe) => BROKEN_PIPE,
             Err(error) => {
                 output::note(&format!(
                     "taskkeep: {}",
@@ -92,7 +92,7 @@ impl Command {
     }
 }
 
-fn is_broken_pipe(error: &anyhow::Error) -> bool {
+fn is_io(error: &anyhow::Error, kind: io::ErrorKind) -> bool {
     let error = error.downcast_ref::<io::Error>();
-    error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    error.is_some_and(|error| error.kind() == kind)
 }

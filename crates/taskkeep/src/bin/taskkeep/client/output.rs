@@ -13,9 +13,7 @@ use taskkeep_core::{model::TaskState, to_json};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub(super) enum Format {
-    /// For people
     Text,
-    /// One A2A object a line
     Json,
 }
 

@@ -34,7 +34,7 @@ pub(super) async fn answer() -> io::Result<Option<String>> {
     .await
 }
 
-/// A line that is typed unseen, or `None` if they give up.
+/// A line that is typed unseen, or `None` if they press Ctrl-D. Ctrl-C is an `Interrupted` error.
 pub(super) async fn hidden(prompt: &'static str) -> io::Result<Option<String>> {
     on_thread(move || Ok(rpassword::prompt_password(prompt)?.trim().into())).await
 }
@@ -54,11 +54,10 @@ pub(super) fn piped_credential() -> Result<Option<String>> {
 async fn on_thread(
     read: impl FnOnce() -> io::Result<String> + Send + 'static,
 ) -> io::Result<Option<String>> {
-    use io::ErrorKind::{Interrupted, UnexpectedEof};
     let (sender, receiver) = oneshot::channel();
     std::thread::spawn(move || sender.send(read()));
     match receiver.await.map_err(io::Error::other)? {
-        Err(error) if matches!(error.kind(), UnexpectedEof | Interrupted) => Ok(None),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
         read => read.map(Some),
     }
 }

@@ -20,6 +20,7 @@ use super::{
     INTERRUPTED,
     advice::{self, quoted},
     agent::{Agent, Options, Waiting},
+    is_io,
     live::{self, Live},
     output::{self, Format},
     prompt,
@@ -111,7 +112,11 @@ impl Session {
         let ended = tokio::select! {
             biased;
             _ = interrupts.recv() => None,
-            ended = self.converse(run) => Some(ended),
+            // The hidden prompt sees Ctrl-C before the signal does.
+            ended = self.converse(run) => match ended {
+                Err(error) if is_io(&error, io::ErrorKind::Interrupted) => None,
+                ended => Some(ended),
+            },
         };
         self.fresh_line()?;
         ended.unwrap_or_else(|| {
@@ -207,7 +212,7 @@ impl Session {
         if let Some(live) = &mut self.live {
             live.begin();
         }
-        let mut is_first = true;
+        let mut journalled = None;
         while let Some(progress) = self.next(&mut run).await? {
             let Progress::Event(event) = progress else {
                 if let Some(live) = &mut self.live {
@@ -215,8 +220,11 @@ impl Session {
                 }
                 continue;
             };
-            if std::mem::take(&mut is_first) {
-                self.confirm(run.task())?;
+            let state = run.task().map(|task| task.status.state).unwrap_or_default();
+            match journalled.replace(state) {
+                None => self.confirm(run.task())?,
+                Some(before) if before == state || state.is_settled() => {}
+                Some(_) => self.agent.journal.listed(&self.agent.url, run.task())?,
             }
             if self.json {
                 output::json(&event.update)?;

@@ -29,6 +29,11 @@ struct Upstream {
 
 impl Agent for Upstream {
     async fn run(&self, turn: Turn) -> Result<Ending, AgentError> {
+        if translate::goes_in_a_circle(&turn) {
+            return Ok(Ending::fail(
+                "The server's `upstream` setting leads back to the server itself.",
+            ));
+        }
         Relay::new(self, turn)?.take_turn().await
     }
 }

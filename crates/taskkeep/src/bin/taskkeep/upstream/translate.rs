@@ -10,6 +10,19 @@ use taskkeep_core::{
 };
 use taskkeep_engine::{AgentError, Turn};
 
+/// The request metadata in which taskkeep servers count each other, to notice a circle.
+const HOPS: &str = "taskkeepHops";
+const MAX_HOPS: u64 = 8;
+
+fn hops(turn: &Turn) -> u64 {
+    let hops = turn.metadata.get(HOPS).and_then(|hops| hops.parse().ok());
+    hops.unwrap_or(0)
+}
+
+pub(super) fn goes_in_a_circle(turn: &Turn) -> bool {
+    hops(turn) >= MAX_HOPS
+}
+
 /// A UUID that depends on `names` alone, so that it needs no storage.
 fn derived_id(names: &[&str]) -> String {
     let hash = digest(&SHA256, to_json(names).as_bytes());
@@ -52,10 +65,14 @@ pub(super) async fn draft(agent: &str, turn: &Turn, client: &Client) -> Result<D
             ),
         }
     }
+    let mut metadata = turn.metadata.clone();
+    if client.takes_credentials() {
+        metadata.insert(HOPS.into(), (hops(turn) + 1).into());
+    }
     Ok(Draft {
         message,
         accepted_output_modes: turn.accepted_output_modes.clone(),
-        metadata: turn.metadata.clone(),
+        metadata,
     })
 }
 
