@@ -47,7 +47,10 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let command = Cli::parse().command;
-    logging::start();
+    // A client command reports an error in one line, which libraries' logs would add to.
+    if !matches!(command, Command::Client(_)) {
+        logging::start();
+    }
     let result = match command {
         Command::Demo(args) => demo::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Init(args) => init::run(args).map(|()| ExitCode::SUCCESS),
