@@ -79,7 +79,7 @@ class Job:
         return self.tasks[-1]
 
     def _stream(self, wire, method, params, after=None):
-        limit = self.rng.randrange(2, 5) if self.rng.random() < 0.2 else None
+        limit = self.rng.randrange(3, 6) if self.rng.random() < 0.2 else None
         stream = wire.events(method, params, after, limit)
         self.streams.append(stream)
         return next(filter(None, (status_of(event) for _, event in reversed(stream))))
@@ -87,22 +87,18 @@ class Job:
     def _follow(self, wire, latest, send):
         while state(latest) not in TERMINAL:
             if state(latest) == "input-required":
-                latest = self._answer(latest["status"]["message"]["messageId"], send)
+                question = latest["status"]["message"]["messageId"]
+                latest = self._answer(question, send) or self._get(wire)
+            elif self.rng.random() < 0.1:
+                latest = self._get(wire)
             else:
-                latest = None
-            if latest is None:
-                latest = wire.call("GetTask", id=self.id)
-                self.tasks.append(latest)
-                if state(latest) in ("submitted", "working"):
-                    latest = self._rejoin(wire)
+                # From the event before: a stream that starts at a pause would wait for its answer.
+                seen = max((stream[-1][0] for stream in self.streams), default=1)
+                latest = self._stream(wire, "SubscribeToTask", {"id": self.id}, max(seen - 1, 1))
 
-    def _rejoin(self, wire):
-        """Subscribes. A pause that comes first would keep the stream open, so it is polled for."""
-        if any(ending == "ask" for _, _, ending in self.plan):
-            time.sleep(0.02)
-            return self.tasks[-1]
-        seen = max((stream[-1][0] for stream in self.streams), default=1)
-        return self._stream(wire, "SubscribeToTask", {"id": self.id}, seen)
+    def _get(self, wire):
+        self.tasks.append(wire.call("GetTask", id=self.id))
+        return self.tasks[-1]
 
     def _answer(self, question, send):
         ids = {"messageId": f"answer to {question}", "taskId": self.id}
