@@ -45,9 +45,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
         metavar="JSON",
         help="report an earlier run's results, and measure nothing",
     )
-    options.add_argument(
-        "--publish", action="store_true", help="rewrite the figures in docs/performance.md"
-    )
+    options.add_argument("--publish", action="store_true", help="rewrite the figures in docs/")
     return options
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from . import ROOT, Fault, Json
 from .cli import progress
@@ -42,12 +43,12 @@ def describe(machine: Json) -> str:
     )
 
 
-def publish(name: str, text: str) -> None:
+def publish(name: str, text: str, file: Path = PAGE) -> None:
     """Replaces what stands between `<!-- NAME -->` and `<!-- /NAME -->`."""
     opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
-    before, _, rest = PAGE.read_text().partition(opening)
+    before, _, rest = file.read_text().partition(opening)
     _, closed, after = rest.partition(closing)
     if not closed:
-        raise Fault(f"{PAGE} lacks the marks {opening} and {closing}.")
-    PAGE.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
-    progress(f"wrote {PAGE}")
+        raise Fault(f"{file} lacks the marks {opening} and {closing}.")
+    file.write_text(f"{before}{opening}\n{text}\n{closing}{after}")
+    progress(f"wrote {file}")

@@ -1,4 +1,4 @@
-"""The benchmark's agent on a2a-sdk: `a2a_sdk_agent.py [SQLITE_FILE]`."""
+"""The benchmark's agent on a2a-sdk: `a2a_sdk_agent.py [SQLITE_FILE | POSTGRES_URL]`."""
 
 import socket
 import sys
@@ -7,6 +7,7 @@ from typing import Any
 import uvicorn
 from a2a.helpers.proto_helpers import new_task
 from a2a.server.agent_execution import AgentExecutor, RequestContext
+from a2a.server.cluster import DatabaseTaskEventStream, VersionedDatabaseTaskStore
 from a2a.server.events import EventQueue
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_jsonrpc_routes
@@ -48,10 +49,21 @@ def sqlite_store(file: str) -> TaskStore:
     return DatabaseTaskStore(engine)
 
 
-def main() -> None:
-    store = sqlite_store(sys.argv[1]) if sys.argv[1:] else InMemoryTaskStore(use_copying=False)
+def handler(location: str = "") -> DefaultRequestHandler:
     card = AgentCard(name="bench", capabilities=AgentCapabilities(streaming=True))
-    app = Starlette(routes=create_jsonrpc_routes(DefaultRequestHandler(Agent(), store, card), "/"))
+    if location.startswith("postgres://"):
+        # Otherwise a user named taskkeep would find the table `tasks` in taskkeep's schema.
+        options = {"server_settings": {"search_path": "public"}}
+        url = location.replace("postgres", "postgresql+asyncpg", 1)
+        engine = create_async_engine(url, connect_args=options)
+        shared, events = VersionedDatabaseTaskStore(engine), DatabaseTaskEventStream(engine)
+        return DefaultRequestHandler(Agent(), shared, card, event_stream=events)
+    store = sqlite_store(location) if location else InMemoryTaskStore(use_copying=False)
+    return DefaultRequestHandler(Agent(), store, card)
+
+
+def main() -> None:
+    app = Starlette(routes=create_jsonrpc_routes(handler(*sys.argv[1:]), "/"))
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     print(f"listening on http://127.0.0.1:{listener.getsockname()[1]}", file=sys.stderr)
