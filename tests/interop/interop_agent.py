@@ -9,7 +9,14 @@ async def agent(turn):
     if turn.reason == "answer":
         await turn.write(f"Painted {turn.text}")
         return turn.complete()
+    if turn.reason == "authorized":
+        await turn.write(f"Paid with {len(turn.credential)} characters")
+        if turn.attempt == 1:
+            await asyncio.Event().wait()  # Until the server is killed.
+        return turn.complete()
     match turn.text:
+        case "buy":
+            return turn.need_auth("Which card?")
         case "hello":
             return turn.reply("Hello")
         case "paint":

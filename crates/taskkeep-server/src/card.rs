@@ -122,13 +122,14 @@ impl Server {
     ) -> AgentCard {
         let name = &service.spec().name;
         let mut card = service.spec().card.clone();
+        fill_required(&mut card, name);
         if let Some(extra) = extra {
             if !extra.description.is_empty() {
                 card.description.clone_from(&extra.description);
             }
             card.skills.extend(extra.skills.iter().cloned());
+            fill_required(&mut card, name);
         }
-        fill_required(&mut card, name);
 
         let address = self.address(request);
         let by_name = by_name || self.engine.services().len() > 1;

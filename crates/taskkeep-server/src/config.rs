@@ -115,7 +115,7 @@ impl Cors {
 pub struct Limits {
     /// The largest request, on every binding.
     pub body_bytes: NonZero<usize>,
-    /// For each owner. If unset it is 5,000, or unlimited on a server for its operator alone.
+    /// For each owner. If unset it is 5,000, or unlimited while no key or JWT is set.
     pub requests_per_second: Option<NonZero<u32>>,
     /// How many streams and blocking sends one owner may have open.
     pub open_streams: NonZero<usize>,

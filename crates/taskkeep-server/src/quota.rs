@@ -47,7 +47,8 @@ pub(crate) struct Hold {
 impl Quotas {
     pub(crate) fn new(config: &Config) -> Self {
         let limits = &config.limits;
-        let default_rate = (!config.auth.is_local()).then_some(DEFAULT_RATE);
+        // With no credentials there is one owner, and so nobody to starve.
+        let default_rate = config.auth.takes_credentials().then_some(DEFAULT_RATE);
         let rate = limits.requests_per_second.or(default_rate);
         let limiter = |rate| DefaultKeyedRateLimiter::keyed(Quota::per_second(rate));
         let uploads = limits.body_bytes.get().div_ceil(LARGE) * MAX_UPLOADS;

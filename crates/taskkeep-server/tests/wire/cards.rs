@@ -14,6 +14,7 @@ use taskkeep_core::{
     from_json,
     model::{DEDUP_EXTENSION, REPLAY_EXTENSION},
 };
+use taskkeep_server::{Config, bind};
 use tokio::sync::watch;
 
 use crate::{agent, client::*, rig::*};
@@ -121,7 +122,7 @@ async fn with_several_agents_the_root_lists_them_and_serves_none() {
 }
 
 #[tokio::test]
-async fn a_card_fetched_through_a_proxy_with_a_prefix_is_reachable() {
+async fn a_card_fetched_through_a_proxy_that_ends_tls_and_adds_a_prefix_is_reachable() {
     let (backend, known) = watch::channel(String::new());
     let forward = move |request: Request| async move {
         let (head, body) = request.into_parts();
@@ -136,11 +137,14 @@ async fn a_card_fetched_through_a_proxy_with_a_prefix_is_reachable() {
             .unwrap();
         Response::from(response).map(Body::new)
     };
-    let public = format!(
-        "{}/agents",
-        host(Router::new().fallback(any(forward))).await
-    );
     let mut setup = Setup::new();
+    let of_proxy = Config {
+        tls: Some(setup.tls_files()),
+        ..Config::default()
+    };
+    let proxy = bind("127.0.0.1:0", &of_proxy).await.unwrap();
+    let public = format!("{}/agents", proxy.url());
+    tokio::spawn(proxy.serve(Router::new().fallback(any(forward)), std::future::pending()));
     setup.config.public_url = Some(public.parse().unwrap());
     let rig = setup.start().await;
     backend.send_replace(rig.url.clone());
@@ -255,7 +259,8 @@ async fn the_extended_card_is_for_authenticated_callers() {
             .bearer("ann-key")
             .ok("GetExtendedAgentCard", json!({}))
             .await;
-        assert!(extended["skills"].to_string().contains("audit"));
+        assert_eq!(extended["skills"][0], public["skills"][0]);
+        assert_eq!(extended["skills"][1]["id"], "audit");
         assert_eq!(
             extended["supportedInterfaces"],
             public["supportedInterfaces"]

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use sse_stream::SseStream;
 use tonic::metadata::MetadataMap;
 
-use crate::rig::{PATIENCE, eventually, soon};
+use crate::rig::{CERTIFICATE, PATIENCE, eventually, soon};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Binding {
@@ -42,10 +42,16 @@ pub(crate) struct Client {
 }
 
 /// Keeps no connections, since each test has a runtime of its own.
-pub(crate) static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
-    let builder = reqwest::Client::builder().no_proxy().timeout(PATIENCE);
-    builder.pool_max_idle_per_host(0).build().unwrap()
-});
+pub(crate) static HTTP: LazyLock<reqwest::Client> =
+    LazyLock::new(|| http().pool_max_idle_per_host(0).build().unwrap());
+
+pub(crate) fn http() -> reqwest::ClientBuilder {
+    let root = reqwest::Certificate::from_der(CERTIFICATE.cert.der()).unwrap();
+    reqwest::Client::builder()
+        .no_proxy()
+        .timeout(PATIENCE)
+        .tls_certs_only([root])
+}
 
 pub(crate) async fn get_json(url: String) -> Value {
     HTTP.get(url).send().await.unwrap().json().await.unwrap()

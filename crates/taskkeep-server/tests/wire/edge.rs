@@ -171,20 +171,11 @@ async fn unsafe_settings_refuse_to_start() {
 
 #[tokio::test]
 async fn tls_serves_both_versions_of_http_from_files_saved_on_windows() {
-    let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let mut setup = Setup::new();
-    let save = |name, pem: String| {
-        let path = setup.folder.path().join(name);
-        std::fs::write(&path, format!("\u{feff}{}", pem.replace('\n', "\r\n"))).unwrap();
-        path
-    };
-    let (cert, key) = (
-        save("cert.pem", made.cert.pem()),
-        save("key.pem", made.signing_key.serialize_pem()),
-    );
-    let other_key = save(
+    let Tls { cert, key } = setup.tls_files();
+    let other_key = setup.save(
         "other.pem",
-        rcgen::KeyPair::generate().unwrap().serialize_pem(),
+        &rcgen::KeyPair::generate().unwrap().serialize_pem(),
     );
     for (cert, key, expected) in [
         (&key, &key, "tls.cert"),
@@ -203,13 +194,9 @@ async fn tls_serves_both_versions_of_http_from_files_saved_on_windows() {
     }
     setup.config.tls = Some(Tls { cert, key });
     let rig = setup.start().await;
-    let trusting = || {
-        let root = reqwest::Certificate::from_der(made.cert.der()).unwrap();
-        reqwest::Client::builder().no_proxy().tls_certs_only([root])
-    };
     for (client, version) in [
-        (trusting(), reqwest::Version::HTTP_2),
-        (trusting().http1_only(), reqwest::Version::HTTP_11),
+        (http(), reqwest::Version::HTTP_2),
+        (http().http1_only(), reqwest::Version::HTTP_11),
     ] {
         let request = client
             .build()

@@ -1,10 +1,13 @@
 //! Starts and restarts a server, and the small servers that stand around it.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use axum::Router;
 use taskkeep_engine::{AgentSpec, Engine, Keys, Settings};
-use taskkeep_server::{ApiKey, Config, KeyDigest};
+use taskkeep_server::{ApiKey, Config, KeyDigest, Tls};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
@@ -15,6 +18,9 @@ use crate::{
 };
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(crate) static CERTIFICATE: LazyLock<rcgen::CertifiedKey<rcgen::KeyPair>> =
+    LazyLock::new(|| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
 
 pub(crate) async fn eventually<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let polling = async {
@@ -71,6 +77,20 @@ impl Setup {
     pub(crate) fn allowing_loopback_webhooks(mut self) -> Self {
         self.settings.push.allow = vec!["127.0.0.1".parse().unwrap()];
         self
+    }
+
+    /// Saves `text` as Windows would.
+    pub(crate) fn save(&self, name: &str, text: &str) -> std::path::PathBuf {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, format!("\u{feff}{}", text.replace('\n', "\r\n"))).unwrap();
+        path
+    }
+
+    pub(crate) fn tls_files(&self) -> Tls {
+        Tls {
+            cert: self.save("cert.pem", &CERTIFICATE.cert.pem()),
+            key: self.save("key.pem", &CERTIFICATE.signing_key.serialize_pem()),
+        }
     }
 
     pub(crate) async fn engine(&self) -> Arc<Engine> {
