@@ -30,10 +30,13 @@ pub(super) fn operation(method: &str, message: Bytes) -> Option<Result<Operation
     };
     Some(match to_json(message) {
         Ok(json) => Operation::parse(method, &json)?.map_err(Into::into),
-        Err(error) => Err(Fault::new(
-            Kind::InvalidRequest,
-            format!("The message is not a valid request for {method}: {error}"),
-        )),
+        Err(error) => {
+            // The cause follows the whole path to it, which may not fit in a header.
+            let error = error.to_string();
+            let cause = &error[error.floor_char_boundary(error.len().saturating_sub(200))..];
+            let problem = format!("The message is not a valid request for {method}: {cause}");
+            Err(Fault::new(Kind::InvalidRequest, problem))
+        }
     })
 }
 
