@@ -125,7 +125,8 @@ async fn only_listed_origins_pass_cors() {
 
 #[tokio::test]
 async fn unsafe_settings_refuse_to_start() {
-    let cases: [(fn(&mut Config), &str); 5] = [
+    type Spoil = fn(&mut Config);
+    let cases: [(Spoil, &str); 5] = [
         (|config| config.auth.keys[0].owner.clear(), "owner"),
         (
             |config| config.auth.keys[0].sha256 = config.auth.keys[1].sha256,
