@@ -5,7 +5,7 @@ use taskkeep_store::{StoreError, open};
 
 use crate::{
     fixture::{Fixture, LEASE},
-    postgres::{PASSWORD, Postgres, new_database},
+    postgres::{PASSWORD, Postgres, connect, new_database},
 };
 
 /// Why the store at `location` cannot be opened.
@@ -150,4 +150,23 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
         let text = refusal(&url).await;
         assert!(text.contains(cause), "{url}: {text}");
     }
+}
+
+#[tokio::test]
+async fn of_several_hosts_the_one_that_takes_writes_is_used() {
+    let (Some(primary), Some(former)) = (new_database().await, Postgres::start(None)) else {
+        return;
+    };
+    let (address, database) = primary.split_once('@').unwrap().1.split_once('/').unwrap();
+    let admin = connect(&former.url).await;
+    for sql in [
+        format!("CREATE DATABASE {database}"),
+        format!("ALTER DATABASE {database} SET default_transaction_read_only = on"),
+    ] {
+        admin.batch_execute(&sql).await.unwrap();
+    }
+    let (first, _) = former.url.rsplit_once('/').unwrap();
+    let both = Fixture::open(&format!("{first},{address}/{database}"), LEASE).await;
+    both.running("t").await;
+    assert_eq!(Fixture::open(&primary, LEASE).await.log("t").await.len(), 2);
 }
