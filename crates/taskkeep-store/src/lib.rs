@@ -38,7 +38,8 @@ pub async fn open(location: &str, lease: Duration) -> Result<Arc<dyn Store>> {
     // As a path it would be printed, password and all.
     if location.contains("://") {
         return Err(StoreError::Open(
-            "`store` must be the path of a SQLite file, or a URL that starts with postgres://".into(),
+            "`store` must be the path of a SQLite file, or a URL that starts with postgres://"
+                .into(),
         ));
     }
     Ok(Arc::new(SqliteStore::open(Path::new(location))?))

@@ -68,7 +68,10 @@ pub(super) fn connect_writer(path: &Path) -> Result<Connection> {
 
 /// A store that is there already, and the lock that keeps servers out of it.
 pub(crate) fn open_existing(path: &Path) -> Result<(Connection, File)> {
-    if !path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0) {
+    if !path
+        .metadata()
+        .is_ok_and(|file| file.is_file() && file.len() > 0)
+    {
         let path = path.display();
         return Err(StoreError::Open(format!("there is no store at {path}")));
     }
