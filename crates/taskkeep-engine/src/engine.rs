@@ -26,6 +26,8 @@ pub struct Settings {
     pub push: PushSettings,
     /// Go on with a secret other than the store's. What the old one sealed is lost.
     pub accept_new_secret: bool,
+    /// Whether requests and turns make spans, with OpenTelemetry's global provider and propagator.
+    pub traces: bool,
     /// Tells the time.
     pub clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
 }
@@ -38,6 +40,7 @@ impl Default for Settings {
             max_queued: 100_000,
             push: PushSettings::default(),
             accept_new_secret: false,
+            traces: false,
             clock: Arc::new(move || Timestamp::default().after(since_1970())),
         }
     }

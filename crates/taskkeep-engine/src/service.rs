@@ -3,7 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use taskkeep_core::lifecycle::{Phase, Scope};
+use taskkeep_core::{
+    lifecycle::{Event, Phase, Scope},
+    model::TaskState,
+};
 use taskkeep_store::{Change, Fence, Lane, RequestKey};
 use tokio::sync::{Notify, watch};
 
@@ -76,6 +79,7 @@ impl Service {
             epoch: fence.epoch,
         };
         self.node.hub.publish(&record.id, latest);
+        log_states(change);
         match record.phase {
             Phase::Ready => {
                 self.slots.set_backlog(true);
@@ -84,6 +88,18 @@ impl Service {
             Phase::Sleeping { .. } => self.lane(Lane::Turns).notify_one(),
             Phase::Paused { expires: Some(_) } => self.lane(Lane::Deadlines).notify_one(),
             Phase::Running | Phase::Paused { expires: None } | Phase::Ended => {}
+        }
+    }
+}
+
+fn log_states(Change { record, events, .. }: &Change) {
+    let (task, agent, owner) = (&record.id, &record.scope.agent, &record.scope.owner);
+    if record.state == TaskState::Failed {
+        tracing::info!(task, agent, owner, "the task failed");
+    }
+    if tracing::enabled!(tracing::Level::DEBUG) {
+        for state in events.iter().filter_map(Event::state) {
+            tracing::debug!(task, agent, owner, %state, "a status was stored");
         }
     }
 }

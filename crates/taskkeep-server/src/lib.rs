@@ -8,6 +8,7 @@ mod auth;
 mod body;
 mod card;
 mod config;
+mod console;
 mod fault;
 mod grpc;
 mod jsonrpc;
@@ -17,6 +18,7 @@ mod quota;
 mod rest;
 mod route;
 mod sse;
+mod telemetry;
 mod v03;
 
 use std::sync::Arc;
@@ -30,7 +32,9 @@ use taskkeep_engine::Engine;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 
 pub use config::{ApiKey, Auth, Config, Cors, Jwt, KeyDigest, Limits, Origin, PublicUrl, Tls};
+pub use console::console_log;
 pub use listen::{Listener, bind};
+pub use telemetry::record_metrics;
 
 /// Why the server cannot start. The text says what to do.
 #[derive(Debug, thiserror::Error)]
@@ -59,7 +63,8 @@ pub async fn router(engine: Arc<Engine>, config: &Config) -> Result<Router, Setu
     let router = Router::new()
         .route("/", any(route::handle))
         .route("/{*path}", any(route::handle))
-        .route("/healthz", axum::routing::get(async || "ok\n"))
+        .merge(telemetry::routes())
+        .merge(console::routes())
         .with_state(server);
     Ok(match config.cors.origins.is_empty() {
         true => router,

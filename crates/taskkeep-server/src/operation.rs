@@ -17,7 +17,7 @@ use taskkeep_core::{
     },
     receipt::Receipt,
 };
-use taskkeep_engine::{Caller, Events, Service};
+use taskkeep_engine::{Caller, Events, Service, Span};
 
 use crate::{
     Server,
@@ -100,6 +100,24 @@ impl Operation {
         })
     }
 
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Send(_) => "SendMessage",
+            Self::Stream(_) => "SendStreamingMessage",
+            Self::Get(_) => "GetTask",
+            Self::List(_) => "ListTasks",
+            Self::Cancel(_) => "CancelTask",
+            Self::Subscribe(_) => "SubscribeToTask",
+            Self::CreateWebhook(_) => "CreateTaskPushNotificationConfig",
+            Self::GetWebhook(_) => "GetTaskPushNotificationConfig",
+            Self::ListWebhooks(_) => "ListTaskPushNotificationConfigs",
+            Self::DeleteWebhook(_) => "DeleteTaskPushNotificationConfig",
+            Self::ExtendedCard(_) => "GetExtendedAgentCard",
+            Self::Authorize(..) => "Authorize",
+            Self::Receipt(_) => "GetReceipt",
+        }
+    }
+
     fn tenant(&self) -> &str {
         match self {
             Self::Send(request) | Self::Stream(request) => &request.tenant,
@@ -151,12 +169,36 @@ impl Call<'_> {
         webhook_format: Option<&'static str>,
     ) -> Result<Outcome, Fault> {
         let service = self.server.select(self.named, operation.tenant())?;
-        let caller = Caller {
+        let mut caller = Caller {
             owner: self.identity.owner.clone(),
             extensions: extensions(self.request).map(Into::into).collect(),
             traceparent: self.header("traceparent").map(Into::into),
             webhook_format,
         };
+        let name = operation.name();
+        let span = (self.server.engine.settings().traces).then(|| {
+            Box::new(Span::request(
+                name,
+                &service.spec().name,
+                &mut caller.traceparent,
+            ))
+        });
+        let result = self.carry_out(operation, service, caller).await;
+        let failure = result.as_ref().err().map(|fault| fault.kind.codes().reason);
+        metrics::counter!("taskkeep_requests_total", "operation" => name, "outcome" => failure.unwrap_or("OK"))
+            .increment(1);
+        if let Some((span, reason)) = span.zip(failure) {
+            span.fail(reason);
+        }
+        result
+    }
+
+    async fn carry_out(
+        &self,
+        operation: Operation,
+        service: &Arc<Service>,
+        caller: Caller,
+    ) -> Result<Outcome, Fault> {
         let hold = || self.server.quotas.hold_stream(&caller.owner);
         Ok(Outcome::Reply(match operation {
             Operation::Send(request) => {

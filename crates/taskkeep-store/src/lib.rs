@@ -3,9 +3,11 @@
 //! A store holds no lifecycle rule. It writes what the state machine decided, atomically, and
 //! answers only once that is on disk.
 
+mod archive;
 mod change;
 mod error;
 mod postgres;
+mod purge;
 mod query;
 mod row;
 mod sqlite;
@@ -14,13 +16,15 @@ mod webhook;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+pub use archive::{Archive, Backlog, Entry, ExchangeEntry, Search, Tally, attach};
 pub use change::{
     Change, Clear, Decide, Exchange, Fence, Handled, Held, Outcome, Page, RequestKey,
 };
 pub use error::{Result, StoreError};
 pub use postgres::{Migrated, PostgresStore, migrate};
+pub use purge::{Purged, Selection, purge};
 pub use query::{Cursor, Filter, Listing, LogQuery, Reading, Snapshot};
-pub use sqlite::SqliteStore;
+pub use sqlite::{SqliteStore, copy_sqlite};
 pub use store::{Claimed, Lane, Notes, Store, Wake};
 pub use webhook::{Delivery, Webhook};
 
@@ -37,10 +41,13 @@ pub async fn open(location: &str, lease: Duration) -> Result<Arc<dyn Store>> {
     }
     // As a path it would be printed, password and all.
     if location.contains("://") {
-        return Err(StoreError::Open(
-            "`store` must be the path of a SQLite file, or a URL that starts with postgres://"
-                .into(),
-        ));
+        return Err(not_a_location());
     }
     Ok(Arc::new(SqliteStore::open(Path::new(location))?))
+}
+
+fn not_a_location() -> StoreError {
+    StoreError::Open(
+        "`store` must be the path of a SQLite file, or a URL that starts with postgres://".into(),
+    )
 }

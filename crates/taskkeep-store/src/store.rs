@@ -7,8 +7,8 @@ use taskkeep_core::{Timestamp, lifecycle::Scope};
 use tokio::sync::broadcast;
 
 use crate::{
-    Change, Decide, Exchange, Fence, Filter, Handled, Held, Listing, LogQuery, Outcome, Reading,
-    RequestKey, Result, Snapshot, Webhook,
+    Archive, Change, Decide, Exchange, Fence, Filter, Handled, Held, Listing, LogQuery, Outcome,
+    Reading, RequestKey, Result, Snapshot, Webhook,
 };
 
 /// Values that a task's turns need and clients never see, such as its checkpoint, by name.
@@ -52,6 +52,11 @@ pub trait Store: Send + Sync + 'static {
     /// How long a lease lasts. `None` means that no other node shares the store, so that leases
     /// last until it is opened again.
     fn lease(&self) -> Option<Duration>;
+
+    /// The operator's view, which the console and the metrics need.
+    fn archive(&self) -> Option<&dyn Archive> {
+        None
+    }
 
     /// Hints from now on.
     fn wakes(&self) -> broadcast::Receiver<Wake>;

@@ -22,6 +22,7 @@
 //! }
 //! ```
 
+mod retention;
 mod secret;
 mod server;
 pub mod testing;

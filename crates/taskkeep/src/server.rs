@@ -6,9 +6,12 @@ use futures_util::future::{BoxFuture, try_join_all};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use taskkeep_engine::{AgentSpec, Engine, Keys, Settings, StartError};
 use taskkeep_store::is_postgres;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
 
-use crate::{http, secret};
+use crate::{http, retention, secret};
 
 /// A server that is being set up. Its fields are its settings.
 #[must_use]
@@ -21,6 +24,8 @@ pub struct Server {
     pub lease: Duration,
     /// How long running turns get to end when the server is stopped.
     pub shutdown_grace: Duration,
+    /// How long finished tasks and plain exchanges are kept. `None` is for ever.
+    pub retain: Option<Duration>,
     /// Dedup, queues and webhooks.
     pub engine: Settings,
     /// Authentication, TLS and limits.
@@ -45,6 +50,8 @@ pub struct Running {
     engine: Arc<Engine>,
     router: axum::Router,
     grace: Duration,
+    /// Aborts its tasks when it is dropped.
+    _upkeep: JoinSet<()>,
 }
 
 impl Server {
@@ -55,6 +62,7 @@ impl Server {
             secret_file: None,
             lease: Duration::from_secs(10),
             shutdown_grace: Duration::from_secs(10),
+            retain: None,
             engine: Settings::default(),
             http: http::Config::default(),
             agents: Vec::new(),
@@ -143,8 +151,16 @@ impl Server {
                     error => error,
                 })?,
         );
+        let router = http::router(engine.clone(), &self.http).await?;
+        let mut upkeep = JoinSet::new();
+        if let Some(retain) = self.retain {
+            let archive = taskkeep_store::attach(&self.store).await;
+            let (archive, clock) = (archive.map_err(StartError::from)?, &engine.settings().clock);
+            upkeep.spawn(retention::enforce(archive, retain, clock.clone()));
+        }
         Ok(Running {
-            router: http::router(engine.clone(), &self.http).await?,
+            router,
+            _upkeep: upkeep,
             engine,
             grace: self.shutdown_grace,
         })

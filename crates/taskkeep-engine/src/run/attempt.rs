@@ -10,7 +10,7 @@ use tokio::{
 };
 
 use super::Act;
-use crate::{Ending, Service, StopReason, Turn, TurnInput, agent::AgentFuture, slots::Slot};
+use crate::{Ending, Service, Span, StopReason, Turn, TurnInput, agent::AgentFuture, slots::Slot};
 
 pub(super) struct Attempt {
     service: Arc<Service>,
@@ -21,10 +21,18 @@ pub(super) struct Attempt {
     /// Follows the acts that are still queued.
     ending: Option<Ending>,
     started: Instant,
+    pub(super) span: Option<Box<Span>>,
 }
 
 impl Attempt {
-    pub(super) fn start(service: Arc<Service>, input: TurnInput, scope: Scope, slot: Slot) -> Self {
+    pub(super) fn start(
+        service: Arc<Service>,
+        mut input: TurnInput,
+        scope: Scope,
+        slot: Slot,
+    ) -> Self {
+        let span = (service.node.settings.traces)
+            .then(|| Span::turn(&service.spec().name, &mut input).into());
         let (turn, acts) = Turn::new(input, service.node.clone(), scope);
         let agent = Some(((service.spec().run)(turn.clone()), slot));
         Self {
@@ -34,6 +42,7 @@ impl Attempt {
             agent,
             ending: None,
             started: Instant::now(),
+            span,
         }
     }
 

@@ -37,6 +37,9 @@ impl Runner {
                     attempt.stop(StopReason::Lost);
                 }
                 if commit.is_none() {
+                    if let Some(span) = &attempt.span {
+                        span.settle(&self.journal.record);
+                    }
                     return;
                 }
             }

@@ -19,7 +19,6 @@ use crate::{
 pub(crate) struct Identity {
     /// Empty for a caller with no credential. No key or token can name that owner.
     pub(crate) owner: String,
-    #[allow(dead_code, reason = "read by the operator's pages")]
     pub(crate) operator: bool,
 }
 

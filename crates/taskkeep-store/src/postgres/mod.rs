@@ -1,6 +1,7 @@
 //! The store for several nodes: PostgreSQL 14 or later, directly or through a transaction pooler.
 
 mod address;
+mod archive;
 mod database;
 mod exchanges;
 mod hints;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 use taskkeep_core::{Timestamp, lifecycle::Scope, model::TaskState};
 use tokio::sync::broadcast;
 
+pub(crate) use self::archive::PostgresArchive;
 pub use self::import::{Migrated, migrate};
 use self::{
     address::Address,
@@ -29,11 +31,12 @@ use self::{
     writer::Writer,
 };
 use crate::{
-    Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing, LogQuery,
-    Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError, Wake, Webhook,
+    Archive, Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing,
+    LogQuery, Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError, Wake,
+    Webhook,
 };
 
-/// With one to commit and one to listen, a node opens 13 connections at most.
+/// With one to commit, one to listen and the archive's two, a node opens 15 connections at most.
 const REQUEST_CONNECTIONS: usize = 8;
 const UPKEEP_CONNECTIONS: usize = 3;
 /// A larger one might not come back within a read's time limit. The log comes a little at a time.
@@ -43,6 +46,7 @@ const MAX_SNAPSHOT_BYTES: usize = 16 << 20;
 pub struct PostgresStore {
     shared: Arc<Shared>,
     writer: Writer,
+    archive: PostgresArchive,
 }
 
 struct Shared {
@@ -64,9 +68,11 @@ impl PostgresStore {
         schema::prepare(&requests, &address).await?;
         let upkeep = Database::new(&address, UPKEEP_CONNECTIONS)?;
         let commits = Database::new(&address, 1)?;
+        let archive = PostgresArchive::new(&address)?;
         let hints = Arc::new(Hints::start(address, upkeep.clone()));
         Ok(Self {
             writer: Writer::start(commits, hints.clone(), lease),
+            archive,
             shared: Arc::new(Shared {
                 requests,
                 upkeep,
@@ -96,6 +102,10 @@ fn stopped() -> StoreError {
 impl Store for PostgresStore {
     fn lease(&self) -> Option<Duration> {
         Some(self.shared.lease)
+    }
+
+    fn archive(&self) -> Option<&dyn Archive> {
+        Some(&self.archive)
     }
 
     fn wakes(&self) -> broadcast::Receiver<Wake> {

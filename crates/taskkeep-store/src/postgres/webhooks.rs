@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{Claimed, Delivery, Result, Webhook};
 
-const ABANDONED: i64 = i64::MAX;
+pub(super) const ABANDONED: i64 = i64::MAX;
 
 fn webhook(row: &Row) -> Result<Webhook> {
     let mut delivery: Delivery = serde_json::from_slice(row.try_get("delivery")?)?;

@@ -1,5 +1,6 @@
 //! The default store: one SQLite file, one writer, and an fsync for each group of writes.
 
+mod archive;
 mod dedup;
 mod exchanges;
 mod list;
@@ -7,6 +8,7 @@ mod log;
 mod open;
 mod queue;
 mod readers;
+mod search;
 mod tasks;
 mod webhooks;
 mod writer;
@@ -18,17 +20,20 @@ use rusqlite::params;
 use taskkeep_core::{Timestamp, lifecycle::Scope};
 use tokio::sync::broadcast;
 
-pub(crate) use self::open::open_existing;
+pub use self::archive::copy_sqlite;
+pub(crate) use self::{archive::SqliteArchive, open::open_existing};
 use self::{readers::Readers, writer::Writer};
 use crate::{
-    Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing, LogQuery,
-    Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError, Wake, Webhook,
+    Archive, Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing,
+    LogQuery, Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError, Wake,
+    Webhook,
 };
 
 /// A store in one file, for one server.
 pub struct SqliteStore {
     // Dropped first: the writer then closes last, and folds the WAL into the file.
     readers: Readers,
+    archive: SqliteArchive,
     writer: Writer,
     wakes: broadcast::Sender<Wake>,
 }
@@ -41,6 +46,7 @@ impl SqliteStore {
         Ok(Self {
             writer: Writer::start(open::connect_writer(&path)?, lock, wakes.clone())?,
             readers: Readers::start(&path)?,
+            archive: SqliteArchive::attach(&path)?,
             wakes,
         })
     }
@@ -63,6 +69,10 @@ fn stopped() -> StoreError {
 impl Store for SqliteStore {
     fn lease(&self) -> Option<Duration> {
         None
+    }
+
+    fn archive(&self) -> Option<&dyn Archive> {
+        Some(&self.archive)
     }
 
     fn wakes(&self) -> broadcast::Receiver<Wake> {

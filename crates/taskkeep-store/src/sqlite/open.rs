@@ -53,6 +53,8 @@ pub(super) fn connect(path: &Path) -> Result<Connection> {
         db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY",
         )?;
+        // What is deleted is overwritten, so that a purge leaves no earlier copy in the file.
+        db.pragma_update(None, "secure_delete", true)?;
         Ok(db)
     };
     connect().map_err(|error| explain(path, &error))
@@ -68,15 +70,32 @@ pub(super) fn connect_writer(path: &Path) -> Result<Connection> {
 
 /// A store that is there already, and the lock that keeps servers out of it.
 pub(crate) fn open_existing(path: &Path) -> Result<(Connection, File)> {
-    if !path
-        .metadata()
-        .is_ok_and(|file| file.is_file() && file.len() > 0)
-    {
-        let path = path.display();
-        return Err(StoreError::Open(format!("there is no store at {path}")));
-    }
+    must_exist(path)?;
     let (path, lock) = lock(path)?;
     Ok((connect_writer(&path)?, lock))
+}
+
+/// A connection to a store that is there already, and that a server may be using.
+pub(super) fn connect_beside(path: &Path) -> Result<Connection> {
+    must_exist(path)?;
+    let db = connect(path)?;
+    if schema_version(&db, path)? < MIGRATIONS.len() {
+        return Err(StoreError::Open(format!(
+            "the store {} has an older format. Serve it once with this taskkeep",
+            path.display()
+        )));
+    }
+    Ok(db)
+}
+
+fn must_exist(path: &Path) -> Result<()> {
+    match path.metadata() {
+        Ok(file) if file.is_file() && file.len() > 0 => Ok(()),
+        _ => Err(StoreError::Open(format!(
+            "there is no store at {}",
+            path.display()
+        ))),
+    }
 }
 
 /// Refuses a file that is another program's, or a later taskkeep's.

@@ -6,7 +6,7 @@ use taskkeep_core::{Timestamp, to_json};
 use super::{queue::LEASED, writer::Batch};
 use crate::{Claimed, Result, Webhook};
 
-const ABANDONED: i64 = LEASED - 1;
+pub(super) const ABANDONED: i64 = LEASED - 1;
 
 macro_rules! select_webhook {
     ($rest:literal) => {

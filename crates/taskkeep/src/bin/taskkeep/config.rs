@@ -50,6 +50,7 @@ pub(crate) struct Config {
     pub(crate) public_url: Option<http::PublicUrl>,
     pub(crate) public_grpc: Option<String>,
     pub(crate) dedup: Option<bool>,
+    pub(crate) retain: Option<Span>,
     pub(crate) lease: Option<Span>,
     pub(crate) shutdown_grace: Option<Span>,
     #[serde(rename = "agent")]

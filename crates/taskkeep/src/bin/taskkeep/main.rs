@@ -1,5 +1,6 @@
 //! The `taskkeep` command.
 
+mod care;
 mod client;
 mod config;
 mod demo;
@@ -33,6 +34,8 @@ enum Command {
     Init(init::Args),
     /// Serve the agents of taskkeep.toml, or one command
     Serve(serve::Args),
+    #[command(flatten)]
+    Care(care::Command),
     /// Copy a SQLite store to PostgreSQL, for several nodes
     Migrate(migrate::Args),
     /// Make an API key, and print its config entry
@@ -48,8 +51,10 @@ enum Command {
 async fn main() -> ExitCode {
     let command = Cli::parse().command;
     // A client command reports an error in one line, which libraries' logs would add to.
-    if !matches!(command, Command::Client(_)) {
-        logging::start();
+    if !matches!(command, Command::Client(_))
+        && let Err(error) = logging::start()
+    {
+        return failure(error);
     }
     let result = match command {
         Command::Demo(args) => demo::run(args).await.map(|()| ExitCode::SUCCESS),
@@ -57,11 +62,14 @@ async fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Migrate(args) => migrate::run(args).await.map(|()| ExitCode::SUCCESS),
         Command::Key(args) => key::run(args).map(|()| ExitCode::SUCCESS),
+        Command::Care(command) => command.run().await,
         Command::Commons(command) => taskkeep_commons::run(command).await,
         Command::Client(command) => Ok(command.run(Cli::command()).await),
     };
-    result.unwrap_or_else(|error| {
-        eprintln!("taskkeep: {error:#}");
-        ExitCode::FAILURE
-    })
+    result.unwrap_or_else(failure)
+}
+
+fn failure(error: anyhow::Error) -> ExitCode {
+    eprintln!("taskkeep: {error:#}");
+    ExitCode::FAILURE
 }

@@ -71,9 +71,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         }
         server = server.agent_with(start(agent, folder.clone()));
     }
-    Ok(server
-        .serve(listen.as_deref().unwrap_or(DEFAULT_LISTEN))
-        .await?)
+    crate::logging::serve(server, listen.as_deref().unwrap_or(DEFAULT_LISTEN)).await
 }
 
 fn name_for(program: &str) -> String {
@@ -88,6 +86,7 @@ fn name_for(program: &str) -> String {
 fn server(config: Config) -> Server {
     let mut server = Server::new(config.store);
     server.secret_file = config.secret_file;
+    server.retain = config.retain.map(|span| span.0);
     set(&mut server.lease, config.lease.map(|span| span.0));
     set(
         &mut server.shutdown_grace,

@@ -37,7 +37,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         let server = Server::new(store)
             .agent(vendors::spec())
             .agent(renderer::spec());
-        return Ok(server.serve(&listen).await?);
+        return crate::logging::serve(server, &listen).await;
     }
     let folder = tempfile::tempdir()?;
     let mut server = Process::start(&["demo", "serve"], &folder.path().join("tasks.db")).await?;

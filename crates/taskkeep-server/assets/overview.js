@@ -1,0 +1,75 @@
+// What waits on whom, and how each agent is doing.
+
+import { read, readOverview } from "./api.js";
+import { PAUSED, STATES, el, empty, href, number, panel, sync, total } from "./dom.js";
+import { taskRows } from "./list.js";
+
+const GROUPS = [
+  { title: "Waiting for a person", states: PAUSED, none: "No task is waiting for anyone." },
+  { title: "In progress", states: ["working", "submitted"], none: "Nothing is running." },
+  { title: "Failed", states: ["failed"], none: "No task has failed." },
+  { title: "Completed", states: ["completed"] },
+];
+const LISTED = GROUPS.filter((group) => group.none);
+
+export function overviewPage(_, session) {
+  const [tiles, agents] = [el("div.tiles"), el("div")];
+  const lists = LISTED.map(() => el("div"));
+  return {
+    title: "Overview",
+    view: el("div.stack", tiles, lists[0], agents, el("div.halves", lists[1], lists[2])),
+    async refresh() {
+      const [overview, ...found] = await Promise.all([
+        readOverview(),
+        ...LISTED.map(({ states }) => read("tasks", { state: states.join(), limit: 6 })),
+      ]);
+      const { counts } = overview;
+      sync(tiles, counts, () => GROUPS.map((group) => tile(group, total(counts, group.states))));
+      sync(agents, [counts, overview.agents], () => panel("Agents", agentTable(overview)));
+      LISTED.forEach(({ title, states, none }, at) => {
+        const [rows, all] = [found[at], total(counts, states)];
+        sync(lists[at], [rows, all], () =>
+          panel(
+            title,
+            all > rows.length && el("a", { href: listOf(states) }, `All ${number(all)}`),
+            rows.length ? taskRows(rows, session) : empty(none),
+          ),
+        );
+      });
+      return 2000;
+    },
+  };
+}
+
+const listOf = (states, agent) => href("tasks", { state: states.join(), agent });
+
+function tile({ title, states }, count) {
+  const tone = count ? states[0] : "nothing";
+  return el(`a.tile.${tone}`, { href: listOf(states) }, el("span", title), el("b", number(count)));
+}
+
+function agentTable({ agents, counts }) {
+  const named = new Set([...agents.map((agent) => agent.name), ...counts.map((it) => it.agent)]);
+  const row = (name) => {
+    const agent = agents.find((served) => served.name === name);
+    const trouble = agent ? !agent.ready && "down" : "no longer served";
+    const cell = ([state, label]) => {
+      const count = total(counts, [state], name);
+      const link = el(`a.count.${state}`, { href: listOf([state], name) }, number(count));
+      return el(count ? "td" : "td.zero", { "data-label": label }, count ? link : "–");
+    };
+    return el(
+      "tr",
+      el(
+        "th",
+        { scope: "row" },
+        el(`a.agent.${trouble ? "failed" : "completed"}`, { href: href("tasks", { agent: name }) }, name),
+        trouble && el("span.tag.failed", trouble),
+        el("small", { title: agent?.description }, agent?.description),
+      ),
+      Object.entries(STATES).map(cell),
+    );
+  };
+  const head = ["Agent", ...Object.values(STATES)].map((label) => el("th", { scope: "col" }, label));
+  return el("table.agents", el("thead", el("tr", head)), el("tbody", [...named].map(row)));
+}

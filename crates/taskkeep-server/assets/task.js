@@ -1,0 +1,137 @@
+// One task, live.
+
+import { act, now, read } from "./api.js";
+import { composer, resumer, showResult } from "./compose.js";
+import * as dom from "./dom.js";
+import { Story } from "./story.js";
+import { timeline } from "./timeline.js";
+
+const { PAUSED, ago, attempt, el, empty, fill, panel, sync } = dom;
+const EXTRAS_LAST = 1500;
+
+export function taskPage({ id = "" }, session, refreshNow) {
+  const story = new Story(id);
+  const [head, chart, entries, next, outputs, hooks, log] = Array.from({ length: 7 }, () => el("div"));
+  const lines = el("div.log");
+  let extrasRead = -Infinity;
+  const changed = () => {
+    extrasRead = -Infinity;
+    refreshNow();
+  };
+
+  async function readExtras({ scope, created, updated }) {
+    // An agent's last lines may come just after its task has ended.
+    const to = story.hasEnded ? new Date(Date.parse(updated) + 1000).toISOString() : undefined;
+    const [webhooks, logged] = await Promise.all([
+      read("webhooks", { id }),
+      session.operator && read("log", { agent: scope.agent, task: id, from: created, to }),
+    ]);
+    extrasRead = now();
+    sync(hooks, [webhooks, webhooks.length && story.record.seq], () =>
+      webhooks.length && panel("Webhooks", webhooks.map((each) => webhook(each, story, changed))),
+    );
+    if (!logged) return;
+    const follows = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 8;
+    sync(log, true, () => panel("Agent log", lines));
+    sync(lines, logged, () => (logged.length ? logged.map(logLine) : empty("This node has no lines from the task's time.")));
+    if (follows) requestAnimationFrame(() => (lines.scrollTop = lines.scrollHeight));
+  }
+
+  return {
+    title: `Task ${dom.short(id)}`,
+    view: el(
+      "div.stack",
+      head,
+      panel("Timeline", chart),
+      el(
+        "div.halves",
+        el("section.panel", el("header", el("h2", "Messages")), entries, next),
+        el("div.stack", outputs, hooks, log),
+      ),
+    ),
+    async refresh() {
+      if (!story.record || !story.hasEnded) await story.advance();
+      const { record, steps, state, hasEnded, artifacts } = story;
+      sync(head, [state, record.phase, record.turn.index, record.turn.crashes], () => heading(story, changed));
+      sync(chart, hasEnded || now(), () => timeline(story));
+      const [told, made] = [story.drawEntries(), story.drawArtifacts()];
+      sync(entries, true, () => told);
+      sync(outputs, artifacts.size > 0, () => panel("Artifacts", artifacts.size ? made : empty("None.")));
+      const isPaused = PAUSED.includes(state);
+      sync(next, [hasEnded, isPaused && steps.length], () =>
+        hasEnded ? followUp(record) : isPaused && resumer(story, changed),
+      );
+      if (story.isBehind) return 0;
+      if (now() - extrasRead > EXTRAS_LAST) await readExtras(record);
+      return hasEnded ? 3000 : isPaused ? 1000 : 300;
+    },
+  };
+}
+
+function heading({ id, record, steps, state }, changed) {
+  const { scope, phase, turn } = record;
+  const { parts, referenceTaskIds = [] } = steps[0].message;
+  const title = parts.find((part) => part.text?.trim())?.text.trim().slice(0, 240);
+  const problem = el("p.problem", { role: "alert" });
+  const cancel = ({ target }) =>
+    confirm("Cancel this task? That cannot be undone.") &&
+    attempt(target, problem, () => act("cancel", scope, { task: id }).then(changed));
+  const fact = (name, value) => value && el("div", el("dt", name), el("dd", value));
+  return [
+    el(
+      "div.heading",
+      el("div.title", dom.badge(state), el("h1", title ?? `A task for ${scope.agent}`)),
+      phase !== "ended" && el("button.danger", { onclick: cancel }, "Cancel task"),
+    ),
+    problem,
+    el(
+      "dl",
+      fact("Agent", el("a", { href: dom.href("tasks", { agent: scope.agent }) }, scope.agent)),
+      fact("Owner", el("a", { href: dom.href("tasks", { owner: scope.owner }) }, dom.ownerName(scope.owner))),
+      fact("Started", ago(record.created)),
+      fact("Turn", String((turn.index ?? 0) + 1)),
+      fact("Crashes", turn.crashes && `${turn.crashes} in this turn`),
+      fact("Waiting for", phase === "ready" && "a free slot"),
+      fact("Goes on", phase.sleeping && ago(phase.sleeping.until)),
+      fact("Times out", phase.paused?.expires && ago(phase.paused.expires)),
+      fact("Context", el("a.id", { href: dom.contextHref(record), title: record.context }, dom.short(record.context))),
+      fact("Builds on", referenceTaskIds.length && referenceTaskIds.slice(0, 5).map((each) => [dom.taskLink(each), " "])),
+      fact("Task", el("span.id.whole", id)),
+    ),
+  ];
+}
+
+function followUp({ id, context, scope }) {
+  const fields = { contextId: context, referenceTaskIds: [id] };
+  const prompt = "A new request that builds on this task";
+  return composer({ verb: "Follow up", prompt, scope: () => scope, fields, sent: showResult });
+}
+
+function webhook({ id, url, delivery }, { record }, changed) {
+  const { next, failures, lastError, retryAt } = delivery;
+  const left = record.seq + 1 - next;
+  const problem = el("p.problem", { role: "alert" });
+  const retry = ({ target }) =>
+    attempt(target, problem, () => act("retryWebhook", record.scope, { task: record.id, webhook: id }).then(changed));
+  const [tone, verdict] = failures
+    ? ["failed", retryAt ? "Failing" : "Given up"]
+    : left > 0
+      ? ["working", "Sending"]
+      : ["completed", "Delivered"];
+  const tries = `${failures} failed ${failures === 1 ? "call" : "calls"}`;
+  return el(
+    "div.webhook",
+    el("div.heading", el(`span.badge.${tone}`, verdict), el("span.id", url), failures && el("button", { onclick: retry }, "Retry now")),
+    el(
+      "p.hint",
+      left > 0 ? `${dom.number(left)} of ${dom.number(record.seq)} events left` : `Up to event ${dom.number(record.seq)}, the latest`,
+      failures && [` · ${tries}: ${lastError}`, retryAt && [" · next try ", ago(retryAt)]],
+    ),
+    problem,
+  );
+}
+
+function logLine({ at, level, task, text }) {
+  const title = task ? "About this task" : "From the agent's process, which may run other tasks too";
+  return fill(el(`div.${level.toLowerCase()}${task ? ".own" : ""}`, { title }), dom.clock(at), el("span", text));
+}

@@ -1,0 +1,111 @@
+//! What the console can do. Each action is an A2A operation in the name of the task's owner.
+
+use std::sync::Arc;
+
+use axum::{
+    extract::{Request, State},
+    response::Response,
+};
+use serde::Deserialize;
+use serde_json::json;
+use taskkeep_core::{
+    Error, Secret, from_json,
+    model::{Message, PushConfigIdRequest, SendMessageRequest, SendMessageResponse},
+};
+use taskkeep_engine::Caller;
+
+use super::{json, not_yours, refuse_other_sites};
+use crate::{
+    Server,
+    body::{self, Upload},
+    fault::Fault,
+};
+
+#[derive(Deserialize)]
+struct Order {
+    action: Action,
+    owner: String,
+    agent: String,
+    #[serde(default)]
+    task: String,
+    message: Option<Message>,
+    #[serde(default)]
+    credential: Secret,
+    #[serde(default)]
+    webhook: String,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Action {
+    Send,
+    Authorize,
+    Cancel,
+    RetryWebhook,
+}
+
+/// Answers with the ids of the task and the context to look at next.
+pub(super) async fn act(
+    State(server): State<Arc<Server>>,
+    request: Request,
+) -> Result<Response, Fault> {
+    let (request, upload) = request.into_parts();
+    let upload = Upload::new(upload, &request.headers);
+    refuse_other_sites(&request)?;
+    let (call, bytes) = server.admit(&request, None, upload, true).await?;
+    let parse = move || Ok::<Order, Fault>(from_json(body::text(&bytes)?)?);
+    let order = body::sized(body::LARGE, parse).await?;
+    if !call.identity.sees(&order.owner) {
+        return Err(not_yours());
+    }
+    let unserved = || Error::invalid("agent", "is no longer served here");
+    let service = server.agent(&order.agent).ok_or_else(unserved)?;
+    let caller = Caller {
+        owner: order.owner,
+        ..Caller::default()
+    };
+    let (task, context) = match order.action {
+        Action::Send => {
+            let _hold = server.quotas.hold_stream(&call.identity.owner)?;
+            let mut send = SendMessageRequest {
+                message: order.message,
+                ..SendMessageRequest::default()
+            };
+            send.configuration.return_immediately = true;
+            match service.send(&caller, send).await? {
+                SendMessageResponse::Task(task) => (task.id, task.context_id),
+                SendMessageResponse::Message(reply) => (String::new(), reply.context_id),
+            }
+        }
+        Action::Authorize => {
+            let task = service
+                .authorize(&caller, &order.task, order.credential)
+                .await?;
+            (task.id, task.context_id)
+        }
+        Action::Cancel => {
+            let task = service.cancel(&caller, &order.task).await?;
+            (task.id, task.context_id)
+        }
+        Action::RetryWebhook => {
+            let webhook = PushConfigIdRequest {
+                task_id: order.task,
+                id: order.webhook,
+                ..PushConfigIdRequest::default()
+            };
+            service.retry_webhook(&caller, &webhook).await?;
+            (webhook.task_id, String::new())
+        }
+    };
+    if call.identity.owner != caller.owner {
+        tracing::info!(
+            task,
+            agent = order.agent,
+            operator = call.identity.owner,
+            owner = caller.owner,
+            "an operator acted for an owner: {:?}",
+            order.action
+        );
+    }
+    Ok(json(&json!({"task": task, "context": context})))
+}

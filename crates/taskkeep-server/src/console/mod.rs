@@ -1,0 +1,172 @@
+//! `/console`: fixed files, and the JSON that they read.
+//!
+//! The page sends its credential as a header, as any client does. There is no cookie, so another
+//! site has nothing to ride on.
+
+mod actions;
+mod log;
+mod views;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::{FromRequestParts, Path},
+    http::{HeaderName, HeaderValue, StatusCode, header, request::Parts},
+    middleware::map_response,
+    response::{IntoResponse, Redirect, Response},
+    routing::{get, post},
+};
+use taskkeep_core::{Error, ErrorKind};
+use taskkeep_store::StoreError;
+
+pub use self::log::console_log;
+use crate::{
+    Server,
+    auth::Identity,
+    body,
+    fault::{Fault, Kind},
+};
+
+/// No script but these files', and none of them may turn text into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+    img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+macro_rules! assets {
+    ($($name:literal),*) => {
+        &[$(($name, include_str!(concat!("../../assets/", $name)))),*]
+    };
+}
+
+const PAGE: &str = include_str!("../../assets/index.html");
+const ASSETS: &[(&str, &str)] = assets![
+    "api.js",
+    "app.js",
+    "compose.js",
+    "context.js",
+    "dom.js",
+    "icon.svg",
+    "list.js",
+    "overview.js",
+    "pages.css",
+    "parts.js",
+    "story.js",
+    "style.css",
+    "task.js",
+    "timeline.js"
+];
+
+pub(crate) fn routes() -> Router<Arc<Server>> {
+    let page = async || body::respond("text/html; charset=utf-8", PAGE);
+    Router::new()
+        .route("/console", get(page))
+        .route("/console/", get(async || Redirect::to("../console")))
+        .route("/console/{file}", get(asset))
+        .route("/console/api/overview", get(views::overview))
+        .route("/console/api/tasks", get(views::tasks))
+        .route("/console/api/task", get(views::task))
+        .route("/console/api/webhooks", get(views::webhooks))
+        .route("/console/api/exchanges", get(views::exchanges))
+        .route("/console/api/log", get(log::recent))
+        .route("/console/api/act", post(actions::act))
+        .layer(map_response(protect))
+}
+
+async fn asset(Path(file): Path<String>) -> Response {
+    let Some((name, text)) = ASSETS.iter().find(|(name, _)| *name == file) else {
+        return StatusCode::NOT_FOUND.into_response();
+    };
+    let content_type = match name.rsplit('.').next() {
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    body::respond(content_type, *text)
+}
+
+async fn protect(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (
+            HeaderName::from_static("cross-origin-opener-policy"),
+            "same-origin",
+        ),
+    ] {
+        (response.headers_mut()).insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+/// Someone who has been let in.
+struct Viewer {
+    server: Arc<Server>,
+    identity: Identity,
+}
+
+impl FromRequestParts<Arc<Server>> for Viewer {
+    type Rejection = Fault;
+
+    async fn from_request_parts(request: &mut Parts, server: &Arc<Server>) -> Result<Self, Fault> {
+        refuse_other_sites(request)?;
+        let identity = server.gate.identify(request).await?;
+        server.quotas.count_request(&identity.owner)?;
+        Ok(Self {
+            server: server.clone(),
+            identity,
+        })
+    }
+}
+
+/// A page that `cors.origins` lets call the agents still gets no operator's powers.
+fn refuse_other_sites(request: &Parts) -> Result<(), Fault> {
+    match request.headers.get("sec-fetch-site") {
+        Some(site) if site != "same-origin" && site != "none" => Err(Fault::new(
+            Kind::Forbidden,
+            "Only the console's own page may call this.",
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl Identity {
+    fn sees(&self, owner: &str) -> bool {
+        self.operator || self.owner == owner
+    }
+
+    /// The owner to filter by, given the one that was asked for.
+    fn narrow(&self, asked: Option<String>) -> Result<Option<String>, Fault> {
+        match asked {
+            Some(owner) if !self.sees(&owner) => Err(not_yours()),
+            None if !self.operator => Ok(Some(self.owner.clone())),
+            asked => Ok(asked),
+        }
+    }
+}
+
+fn not_yours() -> Fault {
+    Fault::new(
+        Kind::Forbidden,
+        "Only an operator has access to others' tasks.",
+    )
+}
+
+fn unreadable(error: StoreError) -> Fault {
+    tracing::error!("the console cannot read the store: {error}");
+    let kind = match error {
+        StoreError::Damaged(_) => ErrorKind::Internal,
+        _ => ErrorKind::Unavailable,
+    };
+    Error::new(
+        kind,
+        "The store cannot be read. The server's log has the cause.",
+    )
+    .into()
+}
+
+fn json(value: &impl serde::Serialize) -> Response {
+    body::respond(body::JSON, taskkeep_core::to_json(value))
+}

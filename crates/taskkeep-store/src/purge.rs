@@ -1,0 +1,140 @@
+//! Deletes finished tasks and plain exchanges, a few at a time.
+
+use std::time::{Duration, Instant};
+
+use taskkeep_core::{Timestamp, lifecycle::Record, model::TaskState};
+
+use crate::{Archive, Cursor, Result, Search};
+
+const TASKS_IN_A_BATCH: u32 = 250;
+/// Long logs make for shorter batches.
+const EVENTS_IN_A_BATCH: u64 = 5_000;
+const EXCHANGES_IN_A_BATCH: u32 = 500;
+
+/// What to delete. Every field that is set must match.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// Only what ended before this time.
+    pub before: Option<Timestamp>,
+    /// Only this owner's.
+    pub owner: Option<String>,
+    /// Only this context's.
+    pub context: Option<String>,
+}
+
+/// How much was deleted, or would be.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Purged {
+    /// Finished tasks.
+    pub tasks: u64,
+    /// Plain exchanges.
+    pub exchanges: u64,
+}
+
+impl Selection {
+    /// Whether it covers something of this owner and context that last changed `at`.
+    pub fn covers(&self, owner: &str, context: &str, at: Timestamp) -> bool {
+        self.before.is_none_or(|before| at < before)
+            && self.owner.as_ref().is_none_or(|only| only == owner)
+            && self.context.as_ref().is_none_or(|only| only == context)
+    }
+
+    /// The tasks in `states` that it covers. Age alone spares a task that still owes a webhook call.
+    pub fn search(&self, states: Vec<TaskState>, limit: u32) -> Search {
+        Search {
+            owner: self.owner.clone(),
+            agent: None,
+            context: self.context.clone(),
+            states,
+            cursor: self.before.map(|updated| Cursor {
+                updated,
+                id: String::new(),
+            }),
+            delivered: self.owner.is_none() && self.context.is_none(),
+            limit,
+        }
+    }
+}
+
+/// Deletes what `selection` covers and has ended, or with `dry_run` only counts it. `progress` is
+/// told the total so far after each batch.
+pub async fn purge(
+    archive: &dyn Archive,
+    selection: &Selection,
+    dry_run: bool,
+    progress: impl Fn(Purged),
+) -> Result<Purged> {
+    let mut purged = Purged::default();
+    for mut search in searches(archive, selection).await? {
+        loop {
+            let mut found = archive.search(search.clone()).await?;
+            let is_last = found.len() < search.limit as usize;
+            let cut = found.split_off(batch_length(&found));
+            search.cursor = found.last().map(|last| Cursor {
+                updated: last.updated,
+                id: last.id.clone(),
+            });
+            let ids: Vec<_> = found.into_iter().map(|record| record.id).collect();
+            purged.tasks += match dry_run || ids.is_empty() {
+                true => ids.len() as u64,
+                false => politely(archive.delete_tasks(ids)).await?,
+            };
+            progress(purged);
+            if is_last && cut.is_empty() {
+                break;
+            }
+        }
+    }
+    let mut after = 0;
+    loop {
+        let found = archive.scan_exchanges(after, EXCHANGES_IN_A_BATCH).await?;
+        let Some(last) = found.last() else { break };
+        after = last.key;
+        let keys: Vec<_> = (found.iter())
+            .filter(|entry| selection.covers(&entry.owner, &entry.context, entry.at))
+            .map(|entry| entry.key)
+            .collect();
+        purged.exchanges += match dry_run || keys.is_empty() {
+            true => keys.len() as u64,
+            false => politely(archive.delete_exchanges(keys)).await?,
+        };
+        progress(purged);
+    }
+    Ok(purged)
+}
+
+/// Each is one range of an index, so that no batch has to look through every owner.
+async fn searches(archive: &dyn Archive, selection: &Selection) -> Result<Vec<Search>> {
+    if selection.context.is_some() {
+        let ended = TaskState::ALL
+            .into_iter()
+            .filter(|state| state.is_terminal());
+        return Ok(vec![selection.search(ended.collect(), TASKS_IN_A_BATCH)]);
+    }
+    let tallies = archive.tallies(selection.owner.clone(), false).await?;
+    Ok((tallies.into_iter())
+        .filter(|tally| tally.state.is_terminal())
+        .map(|tally| Search {
+            owner: Some(tally.scope.owner),
+            agent: Some(tally.scope.agent),
+            ..selection.search(vec![tally.state], TASKS_IN_A_BATCH)
+        })
+        .collect())
+}
+
+fn batch_length(found: &[Record]) -> usize {
+    let mut events = 0;
+    let fits = |record: &&Record| {
+        events += record.seq;
+        events - record.seq < EVENTS_IN_A_BATCH
+    };
+    found.iter().take_while(fits).count()
+}
+
+/// Leaves the store to others for as long again as the write took.
+pub(crate) async fn politely<T>(write: impl Future<Output = T>) -> T {
+    let started = Instant::now();
+    let result = write.await;
+    tokio::time::sleep(started.elapsed().min(Duration::from_millis(200))).await;
+    result
+}

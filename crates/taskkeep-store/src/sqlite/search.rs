@@ -1,0 +1,102 @@
+//! Counts and listings across owners, from the indexes that one owner's listing uses.
+
+use std::collections::BTreeSet;
+
+use rusqlite::{Connection, Row, params};
+use taskkeep_core::lifecycle::Record;
+
+use super::{
+    tasks::{select_task, stored},
+    webhooks::ABANDONED,
+};
+use crate::{Result, Search, Tally, archive::tally};
+
+/// What a task sorts by, and its key.
+type Found = (i64, String, i64);
+
+/// Written out twice, because `owner = coalesce(?1, owner)` could use no index.
+fn of_owner(owner: Option<&str>) -> &'static str {
+    owner.map_or("?1 IS NULL", |_| "owner = ?1")
+}
+
+pub(super) fn tallies(db: &Connection, owner: Option<&str>, summed: bool) -> Result<Vec<Tally>> {
+    let (name, only) = (if summed { "''" } else { "owner" }, of_owner(owner));
+    let select = format!(
+        "SELECT {name}, agent, state, sum(tasks) FROM counts WHERE {only} AND tasks > 0 GROUP BY 1, 2, 3"
+    );
+    db.prepare_cached(&select)?
+        .query_and_then([owner], |row| {
+            Ok(tally(row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?))
+        })?
+        .filter_map(Result::transpose)
+        .collect()
+}
+
+pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Record>> {
+    let Search { owner, agent, .. } = search;
+    let states: i64 = search
+        .states
+        .iter()
+        .fold(0, |all, state| all | 1 << *state as i64);
+    let cursor = search.cursor.as_ref();
+    let (before, before_id) = cursor.map_or((i64::MAX, ""), |at| (at.updated.micros(), &at.id));
+    let wanted = match search.delivered {
+        true => format!(
+            "(updated, id) < (?4, ?5) AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = key AND due <> {ABANDONED})"
+        ),
+        false => "(updated, id) < (?4, ?5)".into(),
+    };
+    let only = of_owner(owner.as_deref());
+    let matches = format!("{only} AND agent = coalesce(?2, agent) AND ?3 >> state & 1");
+    let mut latest = Latest(BTreeSet::new(), search.limit as usize);
+    if let Some(context) = &search.context {
+        let select = format!(
+            "SELECT updated, id, key FROM tasks INDEXED BY tasks_by_context WHERE context = ?6 AND {matches} AND {wanted}"
+        );
+        let mut select = db.prepare_cached(&select)?;
+        let mut rows = select.query(params![owner, agent, states, before, before_id, context])?;
+        while let Some(row) = rows.next()? {
+            latest.offer(row)?;
+        }
+    } else {
+        let ranges =
+            format!("SELECT owner, agent, state FROM counts WHERE {matches} AND tasks > 0");
+        let mut ranges = db.prepare_cached(&ranges)?;
+        let mut select = db.prepare_cached(&format!(
+            "SELECT updated, id, key FROM tasks WHERE owner = ?1 AND agent = ?2 AND state = ?3 AND {wanted}
+             ORDER BY updated DESC, id DESC"
+        ))?;
+        for range in ranges.query_map(params![owner, agent, states], |row| row.try_into())? {
+            let (owner, agent, state): (String, String, i64) = range?;
+            let mut rows = select.query(params![owner, agent, state, before, before_id])?;
+            while let Some(row) = rows.next()?
+                && latest.offer(row)?
+            {}
+        }
+    }
+    let mut select = db.prepare_cached(select_task!("WHERE key = ?1"))?;
+    let mut records = Vec::new();
+    for (_, _, key) in latest.0.into_iter().rev() {
+        for task in select.query_and_then([key], stored)? {
+            records.push(task?.record);
+        }
+    }
+    Ok(records)
+}
+
+/// The latest tasks so far, and how many are wanted.
+struct Latest(BTreeSet<Found>, usize);
+
+impl Latest {
+    /// False if the task is too old to be among them.
+    fn offer(&mut self, row: &Row) -> Result<bool> {
+        let found: Found = row.try_into()?;
+        if self.0.len() >= self.1 {
+            if self.0.first().is_none_or(|oldest| found < *oldest) {
+                return Ok(false);
+            }
+            self.0.pop_first();
+        }
+        Ok(self.0.insert(found))
+    }
+}

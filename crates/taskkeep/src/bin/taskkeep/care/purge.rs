@@ -1,0 +1,66 @@
+//! `taskkeep purge`.
+
+use anyhow::{Result, ensure};
+use taskkeep::TaskState;
+use taskkeep_store::{Purged, attach, purge};
+
+use super::{Filters, counted};
+use crate::config::Location;
+
+/// Unfinished tasks are counted up to here.
+const MANY: u32 = 1000;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    filters: Filters,
+    /// Count what would go, and delete nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    location: Location,
+}
+
+pub(super) async fn run(args: Args) -> Result<()> {
+    let selection = args.filters.selection()?;
+    ensure!(
+        selection.before.is_some() || selection.owner.is_some() || selection.context.is_some(),
+        "say what to purge, with --older-than, --owner or --context"
+    );
+    let archive = attach(&args.location.read()?.store).await?;
+    let bar = super::progress("{spinner} {msg} so far")?;
+    let show = |so_far| bar.set_message(describe(so_far));
+    let purged = purge(&*archive, &selection, args.dry_run, show).await?;
+    let verb = if args.dry_run {
+        "Would delete"
+    } else {
+        "Deleted"
+    };
+    bar.suspend(|| println!("{verb} {}.", describe(purged)));
+    if !args.dry_run {
+        archive.tidy().await?;
+    }
+    bar.finish_and_clear();
+
+    let unfinished = TaskState::ALL
+        .into_iter()
+        .filter(|state| !state.is_terminal());
+    let mut search = selection.search(unfinished.collect(), MANY);
+    search.delivered = false;
+    let kept = archive.search(search).await?.len() as u64;
+    if kept > 0 {
+        let more = if kept == u64::from(MANY) {
+            " or more"
+        } else {
+            ""
+        };
+        let kept = counted(kept, "unfinished task");
+        println!("Kept {kept}{more}. A task is purged only after it has ended or been canceled.");
+    }
+    Ok(())
+}
+
+fn describe(Purged { tasks, exchanges }: Purged) -> String {
+    let (tasks, exchanges) = (counted(tasks, "task"), counted(exchanges, "plain exchange"));
+    format!("{tasks} and {exchanges}")
+}

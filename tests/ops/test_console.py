@@ -1,0 +1,238 @@
+"""The console, in headless Chromium."""
+
+import base64
+import re
+import shutil
+
+import pytest
+from operating import ALLOW_WEBHOOKS, KEYS, acting_as, bearer, receiver
+from playwright.sync_api import expect, sync_playwright
+
+from harness import PATIENCE, message, state, text, wait_for
+from server.moves import ASK, COMPLETE, DIE, answer, chunk, config, gate, heard, open_gate, script
+
+MARKUP = "<script>alert(1)</script></textarea>\"'><img src=x onerror=alert(2)> &amp;"
+SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9" onload="alert(3)"/>'
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """Fails its test if a script of the page throws, or anything is alerted or fetched from afar."""
+    context, faults = browser.new_context(), []
+    page = context.new_page()
+    page.set_default_timeout(PATIENCE * 1000)
+
+    def dialog(shown):
+        if shown.type != "confirm":
+            faults.append(shown.message)
+        shown.accept()
+
+    own = re.compile(r"(blob|data):|http://127.0.0.1:\d+/console")
+    page.on("dialog", dialog)
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: own.match(request.url) or faults.append(request.url))
+    yield page
+    assert page.locator("main script, main iframe, main svg, [onerror]").count() == 0
+    context.close()
+    assert faults == []
+
+
+def visit(page, server, task):
+    page.goto(f"{server.url}/console#/task?id={task['id']}")
+
+
+def press(page, label):
+    page.get_by_role("button", name=label, exact=True).click()
+
+
+def expect_state(page, label):
+    expect(page.locator(".title .badge")).to_have_text(label)
+
+
+def artifact(*parts, **fields):
+    return {"type": "artifact", "artifact": {"artifactId": MARKUP, "parts": parts, **fields}}
+
+
+def file(name, media_type, content):
+    return {"filename": name, "mediaType": media_type, "raw": base64.b64encode(content).decode()}
+
+
+def test_follows_a_task_live_answers_it_and_cancels_another(serve, page):
+    server = serve(config=config(f"description = '''{MARKUP}'''"))
+    request = script(
+        ["print", f"noise {MARKUP}"],
+        DIE,
+        start_2=[chunk(MARKUP), gate(), chunk(" and more"), {"type": "ask", "text": MARKUP}],
+        answer=[{"type": "status", "text": MARKUP}, {"type": "complete", "text": f"Bye {MARKUP}"}],
+        fields={"contextId": MARKUP, "referenceTaskIds": [MARKUP]},
+    )
+    request["parts"].append({"text": MARKUP})
+    task = server.send(request, returnImmediately=True)
+    page.goto(f"{server.url}/console/")
+    expect(page.locator(".agents")).to_contain_text(MARKUP)
+    page.locator(".row.working", has_text=MARKUP).click()
+
+    expect(page.locator(".artifact pre")).to_have_text(MARKUP)
+    expect(page.get_by_text("Attempt 1 crashed")).to_be_visible()
+    expect(page.locator(".track .crashed")).to_have_count(1)
+    expect(page.locator(".log")).to_contain_text(f"noise {MARKUP}")
+    open_gate(server)
+    expect(page.locator(".artifact pre")).to_have_text(f"{MARKUP} and more")
+    page.get_by_label("Your answer").fill(MARKUP)
+    server.restart()
+    press(page, "Answer")
+    expect_state(page, "Completed")
+    _, question, given, _ = server.get(task)["history"]
+    assert (text(given), given["metadata"]) == (MARKUP, {"inReplyTo": question["messageId"]})
+    page.locator("dd a[href^='#/context']").click()
+    expect(page.locator(".task .message").last).to_contain_text(f"Bye {MARKUP}")
+
+    other = server.send(script(ASK))
+    page.get_by_role("link", name="Overview").click()
+    page.locator(".panel", has_text="Waiting for a person").locator(".row").click()
+    press(page, "Cancel task")
+    expect_state(page, "Canceled")
+    assert state(server.get(other)) == "canceled"
+
+
+def test_artifacts_are_shown_and_saved_but_never_run(serve, page):
+    server = serve(config=config())
+    parts = [
+        {"data": {MARKUP: 2**63 + 1}},
+        file("a.svg", "image/svg+xml", SVG.encode()),
+        file("a.html", "text/html", MARKUP.encode()),
+        {"url": "javascript:alert(4)", "filename": MARKUP},
+        {"url": "http://127.0.0.1:1/a.png", "mediaType": "image/png"},
+    ]
+    task = server.send(script(artifact(*parts, name=MARKUP, description=MARKUP), COMPLETE))
+    visit(page, server, task)
+    shown = page.locator(".artifact")
+    expect(shown.locator("pre")).to_contain_text(str(2**63 + 1))
+    expect(shown.locator("img")).to_have_js_property("naturalWidth", 9)
+    assert shown.locator("img").get_attribute("src").startswith("data:")
+    expect(shown.get_by_role("link")).to_have_text(["http://127.0.0.1:1/a.png"])
+    with page.expect_download() as download:
+        shown.locator(".file", has_text="a.html").get_by_role("button").click()
+    assert download.value.path().read_text() == MARKUP
+
+
+def test_sends_follows_up_and_reads_as_a_conversation(serve, page):
+    server = serve("demo", "serve")
+    page.goto(f"{server.url}/console#/send")
+    page.get_by_label("Your message").fill("Compare Globex and Initech")
+    page.get_by_text("Add data or files").click()
+    page.get_by_label("JSON data").fill("[")
+    press(page, "Send")
+    expect(page.get_by_role("alert")).to_contain_text("not JSON")
+    records = '[{"name":"Globex","uptime":99,"price":12},{"name":"Initech","uptime":98,"price":7}]'
+    page.get_by_label("JSON data").fill(records)
+    press(page, "Send")
+    expect(page.locator(".message.reply")).to_be_visible()
+    page.get_by_label("Your message").fill("uptime")
+    press(page, "Send")
+    page.locator(".task header a").click()
+    page.get_by_label("builds on this task").fill("Now add price")
+    press(page, "Follow up")
+    expect(page.locator(".artifacts")).to_contain_text("| price |")
+    expect(page.locator("dl")).to_contain_text("Builds on")
+
+
+def test_an_operator_authorizes_and_retries_a_webhook_for_an_owner(serve, page):
+    push = ALLOW_WEBHOOKS + 'retry_for = "1ms"\n'
+    server = acting_as(serve(config=config(push + KEYS)), "alice")
+    with receiver() as hook:
+        hook.status = 500
+        request = script({"type": "need_auth", "text": "Key?"}, authorized=[COMPLETE])
+        task = server.send(request, taskPushNotificationConfig={"url": hook.url, "token": "hush"})
+        visit(page, server, task)
+        for key, shown in [("wrong", "not one that this server knows"), ("bob-key", "Not found")]:
+            page.get_by_label("API key or token").fill(key)
+            page.keyboard.press("Enter")
+            expect(page.locator("main")).to_contain_text(shown)
+        press(page, "Sign out")
+        page.get_by_label("API key or token").fill("root-key")
+        page.keyboard.press("Enter")
+        page.get_by_label("Credential").fill("open sesame")
+        press(page, "Authorize")
+        expect_state(page, "Completed")
+        assert heard(server)[-1]["credential"] == "open sesame"
+        expect(page.locator(".webhook")).to_contain_text("Given up")
+        hook.status = 200
+        press(page, "Retry now")
+        expect(page.locator(".webhook")).to_contain_text("Delivered")
+    assert "hush" not in page.content() and "sesame" not in page.content()
+    wait_for(lambda: "an operator acted for an owner" in server.log)
+
+
+def api(server, path, owner, **fields):
+    return server.http.get(f"{server.url}/console/api/{path}", params=fields, headers=bearer(owner))
+
+
+def test_an_owner_sees_and_touches_only_their_own(serve, store):
+    server = acting_as(serve(config=config(KEYS, store.top)), "alice")
+    task = server.send(script(ASK))
+    scope = {"owner": "alice", "agent": "puppet"}
+    assert api(server, "tasks", "bob").json() == api(server, "overview", "bob").json()["counts"] == []
+    assert api(server, "tasks", "bob", context=task["contextId"]).json() == []
+    for path, fields, for_bob, for_alice in [
+        ("tasks", {"owner": "alice"}, 403, 200),
+        ("task", {"id": task["id"]}, 404, 200),
+        ("webhooks", {"id": task["id"]}, 404, 200),
+        ("exchanges", {**scope, "context": "c"}, 403, 200),
+        ("log", {"agent": "puppet", "task": task["id"], "from": "2020-01-01T00:00:00Z"}, 403, 403),
+    ]:
+        got = [api(server, path, who, **fields).status_code for who in ["x", "bob", "alice", "root"]]
+        assert got == [401, for_bob, for_alice, 200], path
+    for owner, refusal in [("alice", 403), ("bob", 404)]:
+        for action in [{"action": "cancel"}, {"action": "send", "message": answer(task)}]:
+            order = {**scope, **action, "owner": owner, "task": task["id"]}
+            sent = server.http.post(f"{server.url}/console/api/act", json=order, headers=bearer("bob"))
+            assert sent.status_code == refusal
+    assert server.get(task) == task
+
+
+def test_the_list_filters_and_pages_across_owners(serve, store):
+    server, made = serve(config=config(KEYS, store.top)), []
+    for number in range(14):
+        owner, ending = ["alice", "bob"][number % 2], ASK if number % 3 == 0 else COMPLETE
+        made.insert(0, (acting_as(server, owner).send(script(ending)), owner))
+
+    def listed(**filters):
+        found, after = [], {}
+        while rows := api(server, "tasks", "root", limit=3, **filters, **after).json():
+            found += [row["record"]["id"] for row in rows]
+            after = {"before": rows[-1]["record"]["updated"], "beforeId": found[-1]}
+        return found
+
+    assert listed() == listed(agent="puppet") == [task["id"] for task, _ in made]
+    assert listed(owner="bob", state="input-required,failed") == [
+        task["id"] for task, owner in made if (owner, state(task)) == ("bob", "input-required")
+    ]
+    assert listed(agent="other") == []
+    for bad in [{"state": "done"}, {"state": ""}, {"stat": "failed"}, {"before": "yesterday"}]:
+        assert api(server, "tasks", "root", **bad).status_code == 400
+
+
+def test_another_site_cannot_act(serve):
+    server = serve(config=config('[cors]\norigins = ["http://localhost:3000"]'))
+    order = {"action": "send", "owner": "", "agent": "puppet", "message": message("Go")}
+    for headers, refusal in [
+        ({"Origin": "http://localhost:3001"}, 403),
+        ({"Origin": "http://localhost:3000", "Sec-Fetch-Site": "same-site"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+    ]:
+        sent = server.http.post(f"{server.url}/console/api/act", json=order, headers=headers)
+        assert sent.status_code == refusal
+    assert server.call("ListTasks")["totalSize"] == 0
+    policy = server.http.get(f"{server.url}/console").headers["content-security-policy"]
+    assert "frame-ancestors 'none'" in policy
