@@ -133,15 +133,15 @@ def _ratio_line(results: Json, target: Target) -> list[str]:
         page.number(ratio) if ratio else "no result",
         page.number(hybrid) if hybrid else "",
         f"{target.kind} {target.times:g}",
-        "met" if target.met(results) else "short",
+        "unknown" if not ratio else "met" if target.met(results) else "short",
     ]
 
 
 def markdown(results: Json) -> str:
     settings = results["settings"]
     blocks = [
-        f"{page.describe(results['machine'])} Rounds: {settings['rounds']}, of"
-        f" {settings['seconds']} s. Each figure is their median, with their range in brackets."
+        f"{page.describe(results['machine'])} Loads last {settings['seconds']} s. Each figure is"
+        f" the median of the rounds ({settings['rounds']}), with their range after it."
     ]
     for streams in (False, True):
         rows = [row for row in results["samples"] if bool(ROWS[row].chunks) == streams]
