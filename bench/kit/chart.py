@@ -34,7 +34,7 @@ text { font: 13px system-ui, "Segoe UI", Helvetica, Arial, sans-serif; fill: var
 .unsynced { fill: var(--unsynced); }
 .memory { fill: var(--memory); }
 """
-_MARGIN, _LABELS, _PANEL, _BAR, _LINE, _TOP = 18, 272, 156, 92, 27, 58
+_MARGIN, _LABELS, _PANEL, _BAR, _LINE, _TOP = 18, 276, 156, 88, 27, 60
 
 
 def _text(x: float, y: float, content: str, style: str = "") -> str:
@@ -73,7 +73,8 @@ def svg(results: Json) -> str:
     measured = next(iter(results["samples"].values()))
     names = [name for name in measured if name != "taskkeep-hybrid"]
     rows = [row for row in _PANELS if cells(results, row) and names]
-    width, foot = _LABELS + len(_PANELS) * _PANEL, _TOP + len(names) * _LINE + 10
+    width = _LABELS + len(_PANELS) * _PANEL + _MARGIN
+    foot = _TOP + len(names) * _LINE + 10
     shapes = [
         f"<title>taskkeep beside other A2A servers: {'; '.join(ROWS[row].label for row in rows)}"
         "</title>",

@@ -57,7 +57,7 @@ def main() -> int:
     (options.cache / "compare.svg").write_text(picture)
     if options.publish:
         _require_all({row: list(servers) for row, servers in results["samples"].items()})
-        page.publish("compare", report)
+        page.publish("compare", f"![The medians below, as bars](performance.svg)\n\n{report}")
         (ROOT / "docs/performance.svg").write_text(picture)
         cli.save(results, ROOT / "bench/results/compare.json")
     return 0 if standings.passed(results) else 1

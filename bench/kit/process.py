@@ -34,7 +34,7 @@ class Process:
         self._settled = threading.Event()
         self.began = time.perf_counter()
         self._child = subprocess.Popen(
-            command,
+            [str(word) for word in command],
             cwd=folder,
             env={**inherited, **(env or {})},
             stdin=subprocess.DEVNULL,
