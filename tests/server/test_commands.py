@@ -1,6 +1,7 @@
 """Plain commands as agents."""
 
 import base64
+import os
 import random
 
 import pytest
@@ -73,15 +74,16 @@ def test_files_go_in_and_come_out_and_no_name_leaves_its_folder(shell):
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])
 def test_nothing_that_a_command_started_is_left_behind(shell, how):
-    server = shell("trap '' TERM; echo run >> runs; sleep 600 & echo $$ $!; wait")
+    server = shell("trap '' TERM; echo run >> runs; sleep 600 & echo $TASKKEEP_INPUTS $$ $!; wait")
     task = server.send(message(""), returnImmediately=True)
-    pids = wait_for(lambda: outputs(server.get(task)))["output"].split()
+    inputs, *pids = wait_for(lambda: outputs(server.get(task)))["output"].split()
     assert all(map(is_alive, pids))
     if how == "cancel":
         server.call("CancelTask", id=task["id"])
     else:
         server.kill()
     wait_for(lambda: not any(map(is_alive, pids)), "the processes to end")
+    wait_for(lambda: not os.path.exists(inputs), "the inputs to be deleted")
     server.restart()
     server.reach(task, {"cancel": "canceled", "kill": "failed"}[how])
     assert (server.folder / "runs").read_text() == "run\n"

@@ -178,6 +178,12 @@ impl Turn {
     /// Saves a point to resume from, and returns once it is on disk. After a crash the artifacts
     /// go back to what they were here.
     pub async fn save(&self, state: &(impl Serialize + Sync)) -> Result<(), AgentError> {
+        if STEP_OUTPUT.try_with(|_| ()).is_ok() {
+            return Err(
+                "a checkpoint cannot be saved inside a step: a retry would write its output twice"
+                    .into(),
+            );
+        }
         let (stored, on_disk) = oneshot::channel();
         self.act(Act::Checkpoint(Json::new(state)?, Some(stored)))
             .await?;

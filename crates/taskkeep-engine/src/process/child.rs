@@ -21,6 +21,9 @@ use crate::StartError;
 /// Longer lines of an agent's log are cut into several.
 const LOG_LINE_BYTES: u64 = 16 << 10;
 
+const WATCHDOG: &str =
+    r#"trap '' HUP INT TERM; read _; kill -s TERM 0; rm -rf -- "$@"; kill -s KILL 0"#;
+
 /// A command to run as an agent. It is never passed through a shell.
 #[derive(Debug, Clone, Default)]
 pub struct Program {
@@ -73,14 +76,16 @@ impl Program {
         Ok(self)
     }
 
-    /// Starts it, with its stderr going to the log.
+    /// Starts it, with its stderr going to the log. If the server dies, `scratch` is deleted.
     pub(super) fn spawn(
         &self,
         source: LogSource,
         env: &[(&str, &std::ffi::OsStr)],
+        scratch: Option<&Path>,
     ) -> io::Result<(Child, ChildStdin, ChildStdout)> {
         let watchdog = Command::new("/bin/sh")
-            .args(["-c", "trap '' HUP INT TERM; read _; kill -s KILL 0"])
+            .args(["-c", WATCHDOG, "taskkeep-watchdog"])
+            .args(scratch)
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::null())

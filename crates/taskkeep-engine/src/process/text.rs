@@ -71,12 +71,15 @@ async fn take_turn(agent: &str, program: &Program, turn: Turn) -> Result<Ending,
         agent: agent.to_owned(),
         task: Some(turn.task_id.clone()),
     };
-    let (mut child, mut stdin, stdout) = program.spawn(log, &env).map_err(|error| {
-        format!(
-            "cannot start {:?}: {error}. Check `command`, and a script's first line",
-            program.command[0]
-        )
-    })?;
+    let (mut child, mut stdin, stdout) =
+        program
+            .spawn(log, &env, Some(scratch.path()))
+            .map_err(|error| {
+                format!(
+                    "cannot start {:?}: {error}. Check `command`, and a script's first line",
+                    program.command[0]
+                )
+            })?;
     let unnamed = turn
         .message
         .parts

@@ -98,8 +98,11 @@ impl Process {
             agent: agent.to_owned(),
             task: None,
         };
-        let (mut child, stdin, stdout) = (program
-            .spawn(log.clone(), &[("TASKKEEP_PROTOCOL", "jsonl".as_ref())]))
+        let (mut child, stdin, stdout) = (program.spawn(
+            log.clone(),
+            &[("TASKKEEP_PROTOCOL", "jsonl".as_ref())],
+            None,
+        ))
         .map_err(|error| {
             format!(
                 "cannot start {:?}: {error}. Check `command`, and a script's first line",

@@ -14,6 +14,9 @@ use tokio::sync::oneshot;
 use super::notes::{self, encode};
 use crate::{Ending, turn::SavedStep};
 
+/// However its text is escaped, an act of this size fits in one row of either store.
+const MAX_ACT_BYTES: usize = 128 << 20;
+
 /// Told once an act is on disk.
 pub(crate) type OnDisk = oneshot::Sender<()>;
 
@@ -30,17 +33,37 @@ impl Act {
     /// About how much memory it takes until it is stored.
     pub(crate) fn weight(&self) -> usize {
         const FRAMING: usize = 512;
-        FRAMING
-            + match self {
-                Self::Progress(parts, metadata) => {
-                    let values = metadata.values().map(|value| value.text().len());
-                    parts.iter().map(Part::weight).chain(values).sum()
-                }
-                Self::Write(chunk) => chunk.artifact.weight(),
-                Self::Checkpoint(state, _) => state.text().len(),
-                Self::Step(_, step, _) => step.value.text().len(),
-                Self::End(_) => 0,
+        let of_parts = |parts: &[Part]| parts.iter().map(Part::weight).sum::<usize>();
+        let of_json = |json: &Json| json.text().len();
+        let content = match self {
+            Self::Progress(parts, metadata) => {
+                of_parts(parts) + metadata.values().map(of_json).sum::<usize>()
             }
+            Self::Write(chunk) => chunk.artifact.weight(),
+            Self::Checkpoint(state, _) => of_json(state),
+            Self::Step(_, step, _) => {
+                of_json(&step.value)
+                    + step
+                        .chunks
+                        .iter()
+                        .map(|chunk| chunk.artifact.weight())
+                        .sum::<usize>()
+            }
+            Self::End(Ending { kind, checkpoint }) => {
+                let said = match kind {
+                    Kind::Complete(parts)
+                    | Kind::Fail(parts)
+                    | Kind::Reject(parts)
+                    | Kind::Reply(parts)
+                    | Kind::Ask(parts)
+                    | Kind::NeedAuth(parts) => of_parts(parts),
+                    Kind::Crash { reason, .. } => reason.len(),
+                    Kind::Wait(_) => 0,
+                };
+                said + checkpoint.as_ref().map_or(0, of_json)
+            }
+        };
+        FRAMING + content
     }
 }
 
@@ -108,6 +131,11 @@ impl Journal {
 
     /// Keeps what `act` saves, and returns the command that goes with it.
     pub(super) fn note(&mut self, act: Act) -> Command {
+        if act.weight() > MAX_ACT_BYTES {
+            let limit = MAX_ACT_BYTES >> 20;
+            let reason = format!("The agent sent more than the limit of {limit} MiB in one piece.");
+            return Command::End(Kind::Fail(vec![Part::text(reason)]));
+        }
         match act {
             Act::Progress(parts, metadata) => Command::Progress { parts, metadata },
             Act::Write(chunk) => Command::Write(chunk),

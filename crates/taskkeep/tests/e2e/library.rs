@@ -65,6 +65,24 @@ async fn an_error_or_a_panic_fails_its_task_alone_and_tells_the_client_nothing_o
     );
 }
 
+#[tokio::test]
+async fn an_act_too_large_to_store_fails_its_task() {
+    let agent = async |_: Turn| Ok(Ending::ask("x".repeat(128 << 20)));
+    let task = Harness::start(AgentSpec::new("a", agent))
+        .await
+        .unwrap()
+        .send("go")
+        .await
+        .unwrap();
+    assert!(
+        task.status
+            .message
+            .unwrap()
+            .text()
+            .contains("limit of 128 MiB")
+    );
+}
+
 /// Reports why its turn was dropped.
 struct Guard(Turn, mpsc::UnboundedSender<Option<StopReason>>);
 
