@@ -174,7 +174,7 @@ def test_an_operator_authorizes_and_retries_a_webhook_for_an_owner(serve, page):
     wait_for(lambda: "an operator acted for an owner" in server.log)
 
 
-def api(server, path, owner, **fields):
+def api(server, path, owner, /, **fields):
     return server.http.get(f"{server.url}/console/api/{path}", params=fields, headers=bearer(owner))
 
 

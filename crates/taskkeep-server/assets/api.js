@@ -31,8 +31,13 @@ export function query(fields) {
 async function call(path, options = {}) {
   const headers = { "Content-Type": "application/json" };
   if (credential.get()) headers.Authorization = `Bearer ${credential.get()}`;
-  const response = await fetch(`console/api/${path}`, { ...options, headers });
-  const text = await response.text();
+  let response, text;
+  try {
+    response = await fetch(`console/api/${path}`, { ...options, headers });
+    text = await response.text();
+  } catch {
+    throw new Refusal(503, "The server cannot be reached.");
+  }
   if (response.ok) return parse(text);
   const isJson = response.headers.get("Content-Type") === "application/json";
   throw new Refusal(response.status, isJson ? JSON.parse(text).error.message : text);

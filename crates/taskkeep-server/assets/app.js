@@ -66,12 +66,11 @@ function nap(ms) {
 
 /** Whether to try again. */
 function report(error) {
-  const isFinal = error instanceof Refusal && error.status < 500 && error.status !== 429;
+  if (!(error instanceof Refusal)) reportError(error);
+  const isFinal = !(error.status === 429 || error.status > 500);
   trouble.hidden = isFinal;
   if (!isFinal) {
-    console.error(error);
-    const cause = error instanceof Refusal ? error.message : "The server cannot be reached.";
-    trouble.textContent = `${cause} Trying again…`;
+    trouble.textContent = `${error.message} Trying again…`;
   } else if (error.status === 401) {
     signIn(credential.get() && error.message);
   } else {

@@ -2,7 +2,7 @@
 
 import { read } from "./api.js";
 import { composer, resumer } from "./compose.js";
-import { PAUSED, badge, el, empty, href, ownerName, sync, taskLink } from "./dom.js";
+import { PAUSED, badge, el, empty, href, sync, taskLink } from "./dom.js";
 import { arrange } from "./parts.js";
 import { Story, bubble } from "./story.js";
 
@@ -21,7 +21,7 @@ export function contextPage({ owner = "", agent = "", id = "" }, _, refreshNow) 
     title: "Context",
     view: el(
       "div.stack.narrow",
-      el("div.heading", el("h1", `${ownerName(owner)} and ${agent}`), el("a.id", { href: all }, id)),
+      el("div.heading", el("h1", owner ? `${owner} and ${agent}` : `A conversation with ${agent}`), el("a.id", { href: all }, id)),
       more,
       el("section.panel", thread, form),
     ),

@@ -1,6 +1,6 @@
 // The task list and its filters.
 
-import { Refusal, read, readOverview } from "./api.js";
+import { read, readOverview } from "./api.js";
 import { STATES, ago, badge, el, empty, href, number, ownerName, short, stateOf, sync, total } from "./dom.js";
 
 const PAGE_SIZE = 50;
@@ -95,10 +95,5 @@ function form(filters, session) {
 }
 
 async function isTask(id) {
-  try {
-    return Boolean(await read("task", { id, after: Number.MAX_SAFE_INTEGER }));
-  } catch (error) {
-    if (error instanceof Refusal) return false;
-    throw error;
-  }
+  return Boolean(await read("task", { id, after: Number.MAX_SAFE_INTEGER }).catch(() => null));
 }

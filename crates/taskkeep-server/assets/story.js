@@ -1,7 +1,7 @@
 // Follows one task's log, and tells it as messages and notes.
 
 import { read } from "./api.js";
-import { PAUSED, STATES, clock, el, number, ownerName, stateOf } from "./dom.js";
+import { PAUSED, STATES, clock, el, number, stateOf } from "./dom.js";
 import { Artifact, arrange, content } from "./parts.js";
 
 const MAX_ENTRIES = 300;
@@ -79,7 +79,7 @@ export function bubble(message, at, { owner, agent }, state) {
   const asks = PAUSED.includes(state) ? " asks" : "";
   return el(
     `div.message.${isClient ? "client" : (state ?? "reply")}`,
-    el("header", el("b", isClient ? ownerName(owner) : agent), asks, clock(at)),
+    el("header", el("b", isClient ? owner || "client" : agent), asks, clock(at)),
     content(message),
   );
 }

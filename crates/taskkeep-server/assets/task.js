@@ -6,7 +6,7 @@ import * as dom from "./dom.js";
 import { Story } from "./story.js";
 import { timeline } from "./timeline.js";
 
-const { PAUSED, ago, attempt, el, empty, fill, panel, sync } = dom;
+const { PAUSED, ago, attempt, el, empty, panel, sync } = dom;
 const EXTRAS_LAST = 1500;
 
 export function taskPage({ id = "" }, session, refreshNow) {
@@ -33,7 +33,7 @@ export function taskPage({ id = "" }, session, refreshNow) {
     if (!logged) return;
     const follows = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 8;
     sync(log, true, () => panel("Agent log", lines));
-    sync(lines, logged, () => (logged.length ? logged.map(logLine) : empty("This node has no lines from the task's time.")));
+    sync(lines, logged, () => (logged.length ? logged.map(logLine) : empty("This node has logged nothing about it.")));
     if (follows) requestAnimationFrame(() => (lines.scrollTop = lines.scrollHeight));
   }
 
@@ -133,5 +133,5 @@ function webhook({ id, url, delivery }, { record }, changed) {
 
 function logLine({ at, level, task, text }) {
   const title = task ? "About this task" : "From the agent's process, which may run other tasks too";
-  return fill(el(`div.${level.toLowerCase()}${task ? ".own" : ""}`, { title }), dom.clock(at), el("span", text));
+  return el(`div.${level.toLowerCase()}${task ? ".own" : ""}`, { title }, dom.clock(at), el("span", text));
 }
