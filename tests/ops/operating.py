@@ -35,7 +35,9 @@ def taskkeep(folder, *arguments, status=0):
 
 
 def exported(folder, *arguments):
-    return [json.loads(line) for line in taskkeep(folder, "export", *arguments).stdout.split("\n")[:-1]]
+    return [
+        json.loads(line) for line in taskkeep(folder, "export", *arguments).stdout.split("\n")[:-1]
+    ]
 
 
 class Store:
@@ -66,7 +68,7 @@ class Store:
 
 
 @contextmanager
-def receiver(port=0):
+def receiver(host="127.0.0.1"):
     """Answers each POST with `status`, and keeps in `bodies` those that it accepted."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -74,7 +76,6 @@ def receiver(port=0):
             body, status = self.rfile.read(int(self.headers["Content-Length"])), server.status
             if status == 200:
                 server.bodies.append(body)
-                server.headers.append(self.headers)
             self.send_response(status)
             self.send_header("Content-Length", "0")
             self.end_headers()
@@ -82,9 +83,9 @@ def receiver(port=0):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
-        server.status, server.bodies, server.headers = 200, [], []
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with ThreadingHTTPServer((host, 0), Handler) as server:
+        server.status, server.bodies = 200, []
+        server.url = f"http://{host}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()

@@ -81,7 +81,9 @@ def test_a_backup_overwrites_nothing_and_leaves_no_half(serve, tmp_path):
     assert os.listdir(backups) == []
 
 
-@pytest.mark.parametrize("command", [["backup", "b"], ["verify"], ["export"], ["purge", "--anonymous"]])
+@pytest.mark.parametrize(
+    "command", [["backup", "b"], ["verify"], ["export"], ["purge", "--anonymous"]]
+)
 def test_a_store_that_is_not_there_is_not_made(tmp_path, command):
     assert "there is no store at taskkeep.db" in taskkeep(tmp_path, *command, status=1).stderr
     assert os.listdir(tmp_path) == []
@@ -175,32 +177,29 @@ def test_a_filter_that_cannot_be_read_is_refused(tmp_path, arguments):
     assert done.returncode != 0 and "--" in done.stderr and "no store" not in done.stderr
 
 
-def test_purged_content_leaves_the_file_and_its_space_is_used_again(serve, store, tmp_path):
-    server = serve(config=config(top=store.top))
+def test_purged_content_leaves_the_file(serve, tmp_path):
+    server = serve(config=config())
 
     def work(number):
         word, context = ("kept", "other") if number % 5 == 0 else ("classified", "secret")
         text = f"{word} " * (number % 97)
         ask = {**ASK, "checkpoint": text}
-        task = server.send(script(chunk(text), ask, answer=[COMPLETE], fields={"contextId": context}))
+        task = server.send(
+            script(chunk(text), ask, answer=[COMPLETE], fields={"contextId": context})
+        )
         server.send(answer(task, text))
 
     def files():
         return b"".join(path.read_bytes() for path in tmp_path.glob("taskkeep.db*"))
 
-    def fill_and_purge():
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(work, range(330)))
-        assert store.postgres or b"classified" in files()
-        assert "Deleted 264 tasks" in taskkeep(tmp_path, "purge", "--context", "secret").stdout
-
-    fill_and_purge()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(330)))
+    assert b"classified" in files()
+    assert "Deleted 264 tasks" in taskkeep(tmp_path, "purge", "--context", "secret").stdout
+    assert files().count(b"classified") == 0
+    assert len(files()) < 500_000
+    assert state(server.send(script(COMPLETE))) == "completed"
     taskkeep(tmp_path, "verify")
-    assert not store.postgres or store.sql("SELECT count(*) FROM requests") == str(2 * 66)
-    if not store.postgres:
-        assert files().count(b"classified") == 0
-        pages = int(store.sql("SELECT * FROM pragma_page_count"))
-        assert int(store.sql("SELECT * FROM pragma_freelist_count")) > pages / 3
 
 
 def test_purge_sweeps_the_digests_of_what_is_gone(serve, tmp_path):
@@ -223,7 +222,7 @@ def test_retain_spares_the_unfinished_and_what_owes_a_webhook(serve, store, tmp_
         owing = server.send(script(COMPLETE), taskPushNotificationConfig={"url": hook.url})
         paused = server.send(script(ASK))
         server.send(script(REPLY))
-        ended = server.send(script(COMPLETE))
+        ended = server.send(script(chunk("expired " * 5000), COMPLETE))
         server.kill()
         server = serve(config=config(HYBRID + ALLOW_WEBHOOKS, store.top + 'retain = "1s"'))
         wait_for(lambda: len(exported(tmp_path)) == 2)
@@ -232,6 +231,7 @@ def test_retain_spares_the_unfinished_and_what_owes_a_webhook(serve, store, tmp_
         wait_for(lambda: not exists(server, owing))
         assert b"TASK_STATE_COMPLETED" in hook.bodies[-1]
     assert exists(server, paused)
+    wait_for(lambda: not any(b"expired" in it.read_bytes() for it in tmp_path.glob("taskkeep.db*")))
 
 
 def test_a_retention_with_no_unit_is_refused(tmp_path):

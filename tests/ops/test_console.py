@@ -27,7 +27,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Fails its test if a script of the page throws, or anything is alerted or fetched from afar."""
+    """Fails its test if a script throws, or anything is alerted or fetched from elsewhere."""
     context, faults = browser.new_context(), []
     page = context.new_page()
     page.set_default_timeout(PATIENCE * 1000)
@@ -182,7 +182,9 @@ def test_an_owner_sees_and_touches_only_their_own(serve, store):
     server = acting_as(serve(config=config(KEYS, store.top)), "alice")
     task = server.send(script(ASK))
     scope = {"owner": "alice", "agent": "puppet"}
-    assert api(server, "tasks", "bob").json() == api(server, "overview", "bob").json()["counts"] == []
+    assert (
+        api(server, "tasks", "bob").json() == api(server, "overview", "bob").json()["counts"] == []
+    )
     assert api(server, "tasks", "bob", context=task["contextId"]).json() == []
     for path, fields, for_bob, for_alice in [
         ("tasks", {"owner": "alice"}, 403, 200),
@@ -191,12 +193,16 @@ def test_an_owner_sees_and_touches_only_their_own(serve, store):
         ("exchanges", {**scope, "context": "c"}, 403, 200),
         ("log", {"agent": "puppet", "task": task["id"], "from": "2020-01-01T00:00:00Z"}, 403, 403),
     ]:
-        got = [api(server, path, who, **fields).status_code for who in ["x", "bob", "alice", "root"]]
+        got = [
+            api(server, path, who, **fields).status_code for who in ["x", "bob", "alice", "root"]
+        ]
         assert got == [401, for_bob, for_alice, 200], path
     for owner, refusal in [("alice", 403), ("bob", 404)]:
         for action in [{"action": "cancel"}, {"action": "send", "message": answer(task)}]:
             order = {**scope, **action, "owner": owner, "task": task["id"]}
-            sent = server.http.post(f"{server.url}/console/api/act", json=order, headers=bearer("bob"))
+            sent = server.http.post(
+                f"{server.url}/console/api/act", json=order, headers=bearer("bob")
+            )
             assert sent.status_code == refusal
     assert server.get(task) == task
 

@@ -4,7 +4,9 @@ import { act, parse } from "./api.js";
 import { attempt, contextHref, el, empty, href, sync } from "./dom.js";
 
 const newId = () =>
-  Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) =>
+    byte.toString(16).padStart(2, "0"),
+  ).join("");
 
 function filePart(file) {
   return new Promise((resolve, reject) => {
@@ -33,8 +35,19 @@ export function composer({ verb, prompt, scope, fields = {}, sent, autofocus }) 
   const onkeydown = (event) => {
     if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) button.click();
   };
-  const text = el("textarea", { rows: 2, "aria-label": prompt, placeholder: prompt, onkeydown, autofocus });
-  const data = el("textarea.code", { rows: 3, "aria-label": "JSON data", placeholder: "JSON data", onkeydown });
+  const text = el("textarea", {
+    rows: 2,
+    "aria-label": prompt,
+    placeholder: prompt,
+    onkeydown,
+    autofocus,
+  });
+  const data = el("textarea.code", {
+    rows: 3,
+    "aria-label": "JSON data",
+    placeholder: "JSON data",
+    onkeydown,
+  });
   const files = el("input", { type: "file", multiple: true, "aria-label": "Files" });
   const [button, problem] = [el("button.primary", verb), el("p.problem", { role: "alert" })];
   const send = async () => {
@@ -44,7 +57,9 @@ export function composer({ verb, prompt, scope, fields = {}, sent, autofocus }) 
       ...(await Promise.all([...files.files].map(filePart))),
     ];
     if (!parts.length) throw new Error("Write something first.");
-    const result = await act("send", scope(), { message: { messageId, role: "ROLE_USER", parts, ...fields } });
+    const result = await act("send", scope(), {
+      message: { messageId, role: "ROLE_USER", parts, ...fields },
+    });
     messageId = newId();
     text.form.reset();
     sent(result, scope());
@@ -65,7 +80,13 @@ export function showResult({ task, context }, scope) {
 export function resumer({ id, record: { scope }, steps, state }, done) {
   if (state === "input-required") {
     const fields = { taskId: id, metadata: { inReplyTo: steps.at(-1).message?.messageId } };
-    return composer({ verb: "Answer", prompt: "Your answer", scope: () => scope, fields, sent: done });
+    return composer({
+      verb: "Answer",
+      prompt: "Your answer",
+      scope: () => scope,
+      fields,
+      sent: done,
+    });
   }
   const input = el("input", {
     type: "password",
@@ -77,7 +98,9 @@ export function resumer({ id, record: { scope }, steps, state }, done) {
   const [button, problem] = [el("button.primary", "Authorize"), el("p.problem", { role: "alert" })];
   const onsubmit = (event) => {
     event.preventDefault();
-    attempt(button, problem, () => act("authorize", scope, { task: id, credential: input.value }).then(done));
+    attempt(button, problem, () =>
+      act("authorize", scope, { task: id, credential: input.value }).then(done),
+    );
   };
   const hint = el("p.hint", "It goes to the agent alone, and is never part of the history.");
   return el("form.composer", { onsubmit }, input, el("div.controls", hint, button), problem);
@@ -96,8 +119,16 @@ export function sendPage(fields, { agents, owner }) {
   );
   describe();
   const scope = () => ({ owner, agent: choice.value });
-  const form = composer({ verb: "Send", prompt: "Your message", scope, sent: showResult, autofocus: true });
-  const body = agents.length ? [el("label", "Agent", choice), about, form] : empty("No agent is served.");
+  const form = composer({
+    verb: "Send",
+    prompt: "Your message",
+    scope,
+    sent: showResult,
+    autofocus: true,
+  });
+  const body = agents.length
+    ? [el("label", "Agent", choice), about, form]
+    : empty("No agent is served.");
   return {
     title: "Send",
     view: el("div.stack.narrow", el("h1", "Send a message"), el("section.panel.padded", body)),

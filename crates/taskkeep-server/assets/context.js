@@ -16,12 +16,22 @@ export function contextPage({ owner = "", agent = "", id = "" }, _, refreshNow) 
   const known = new Map();
   const once = (key, make) => known.get(key) ?? known.set(key, make()).get(key);
   const fields = { contextId: id };
-  const form = composer({ verb: "Send", prompt: "Your message", scope: () => scope, fields, sent: refreshNow });
+  const form = composer({
+    verb: "Send",
+    prompt: "Your message",
+    scope: () => scope,
+    fields,
+    sent: refreshNow,
+  });
   return {
     title: "Context",
     view: el(
       "div.stack.narrow",
-      el("div.heading", el("h1", owner ? `${owner} and ${agent}` : `A conversation with ${agent}`), el("a.id", { href: all }, id)),
+      el(
+        "div.heading",
+        el("h1", owner ? `${owner} and ${agent}` : `A conversation with ${agent}`),
+        el("a.id", { href: all }, id),
+      ),
       more,
       el("section.panel", thread, form),
     ),
@@ -31,14 +41,24 @@ export function contextPage({ owner = "", agent = "", id = "" }, _, refreshNow) 
         read("exchanges", { ...scope, context: id }),
       ]);
       const isCut = rows.length > MAX_TASKS;
-      sync(more, isCut, () => isCut && [`These are the latest ${MAX_TASKS} tasks. `, el("a", { href: all }, "List them all")]);
+      sync(
+        more,
+        isCut,
+        () =>
+          isCut && [
+            `These are the latest ${MAX_TASKS} tasks. `,
+            el("a", { href: all }, "List them all"),
+          ],
+      );
       const tasks = rows.slice(0, MAX_TASKS).map(async ({ record }) => {
         const card = once(record.id, () => taskCard(record.id, refreshNow));
         return [record.created, await card(record)];
       });
       const said = exchanges.map(([at, request, reply]) => [
         at,
-        once(reply.messageId, () => el("div.story", bubble(request, at, scope), bubble(reply, at, scope))),
+        once(reply.messageId, () =>
+          el("div.story", bubble(request, at, scope), bubble(reply, at, scope)),
+        ),
       ]);
       const items = [...said, ...(await Promise.all(tasks))];
       items.sort(([a], [b]) => Date.parse(a) - Date.parse(b));

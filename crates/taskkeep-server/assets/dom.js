@@ -61,7 +61,11 @@ export function total(counts, states, agent) {
 }
 
 export const panel = (title, ...content) =>
-  el("section.panel", el("header", el("h2", title), content.length > 1 && content.shift()), content);
+  el(
+    "section.panel",
+    el("header", el("h2", title), content.length > 1 && content.shift()),
+    content,
+  );
 
 export const empty = (text) => el("p.empty", text);
 
@@ -89,7 +93,8 @@ function relative(at) {
   return ms > 0 ? `${rough} ago` : `in ${rough}`;
 }
 
-const fullTime = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
+const fullTime = (at) =>
+  new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "long" });
 
 export const ago = (at) => el("time.ago", { datetime: at, title: fullTime(at) }, relative(at));
 

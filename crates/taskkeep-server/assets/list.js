@@ -1,7 +1,20 @@
 // The task list and its filters.
 
 import { read, readOverview } from "./api.js";
-import { STATES, ago, badge, el, empty, href, number, ownerName, short, stateOf, sync, total } from "./dom.js";
+import {
+  STATES,
+  ago,
+  badge,
+  el,
+  empty,
+  href,
+  number,
+  ownerName,
+  short,
+  stateOf,
+  sync,
+  total,
+} from "./dom.js";
 
 const PAGE_SIZE = 50;
 
@@ -14,7 +27,11 @@ export function taskRows(rows, { operator, takesCredentials }) {
       `a.row.${state}`,
       { href: href("task", { id: record.id }) },
       badge(state),
-      el("span.what", el("span.request", request.trim() || "(no text)"), status && el("span.said", status)),
+      el(
+        "span.what",
+        el("span.request", request.trim() || "(no text)"),
+        status && el("span.said", status),
+      ),
       el(
         "span.whose",
         crashes && el("span.tag.failed", crashes > 1 ? `${crashes} crashes` : "1 crash"),
@@ -33,7 +50,12 @@ export function listPage(fields, session) {
   const [chips, results] = [el("div.chips"), el("section.panel")];
   return {
     title: "Tasks",
-    view: el("div.stack", el("div.heading", el("h1", "Tasks"), form(filters, session)), chips, results),
+    view: el(
+      "div.stack",
+      el("div.heading", el("h1", "Tasks"), form(filters, session)),
+      chips,
+      results,
+    ),
     async refresh() {
       const [{ counts }, found] = await Promise.all([
         readOverview(),
@@ -66,9 +88,13 @@ function stateChips(filters, counts) {
   return [[undefined, "All"], ...Object.entries(STATES)].map(([state, label]) =>
     el(
       `a.chip.${state ?? "all"}`,
-      { href: href("tasks", { ...filters, state }), "aria-current": chosen.includes(state) && "true" },
+      {
+        href: href("tasks", { ...filters, state }),
+        "aria-current": chosen.includes(state) && "true",
+      },
       label,
-      isCounted && el("small", number(total(counts, state ? [state] : Object.keys(STATES), filters.agent))),
+      isCounted &&
+        el("small", number(total(counts, state ? [state] : Object.keys(STATES), filters.agent))),
     ),
   );
 }
@@ -89,9 +115,21 @@ function form(filters, session) {
     location.hash =
       given(id) && (await isTask(given(id)))
         ? href("task", { id: given(id) })
-        : href("tasks", { state: filters.state, agent: given(agent), owner: given(owner), context: given(id) });
+        : href("tasks", {
+            state: filters.state,
+            agent: given(agent),
+            owner: given(owner),
+            context: given(id),
+          });
   };
-  return el("form.filters", { onsubmit }, agent, session.operator && owner, id, el("button", "Find"));
+  return el(
+    "form.filters",
+    { onsubmit },
+    agent,
+    session.operator && owner,
+    id,
+    el("button", "Find"),
+  );
 }
 
 async function isTask(id) {

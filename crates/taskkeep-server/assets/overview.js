@@ -63,13 +63,19 @@ function agentTable({ agents, counts }) {
       el(
         "th",
         { scope: "row" },
-        el(`a.agent.${trouble ? "failed" : "completed"}`, { href: href("tasks", { agent: name }) }, name),
+        el(
+          `a.agent.${trouble ? "failed" : "completed"}`,
+          { href: href("tasks", { agent: name }) },
+          name,
+        ),
         trouble && el("span.tag.failed", trouble),
         el("small", { title: agent?.description }, agent?.description),
       ),
       Object.entries(STATES).map(cell),
     );
   };
-  const head = ["Agent", ...Object.values(STATES)].map((label) => el("th", { scope: "col" }, label));
+  const head = ["Agent", ...Object.values(STATES)].map((label) =>
+    el("th", { scope: "col" }, label),
+  );
   return el("table.agents", el("thead", el("tr", head)), el("tbody", [...named].map(row)));
 }

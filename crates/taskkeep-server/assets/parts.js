@@ -40,7 +40,10 @@ class Block {
   download(name) {
     const bytes = new Blob(this.pieces, { type: "application/octet-stream" });
     const ending = { text: ".txt", data: ".json" }[this.kind] ?? "";
-    const link = el("a", { href: URL.createObjectURL(bytes), download: this.part.filename || name + ending });
+    const link = el("a", {
+      href: URL.createObjectURL(bytes),
+      download: this.part.filename || name + ending,
+    });
     link.click();
     setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
   }
@@ -54,7 +57,11 @@ class Block {
     if (this.kind === "raw") {
       const { filename, mediaType } = this.part;
       const facts = [mediaType, size(this.length)].filter(Boolean).join(" · ");
-      return fill(this.node, this.#image(), el("div.file", el("b", filename || "File"), el("span", facts), save));
+      return fill(
+        this.node,
+        this.#image(),
+        el("div.file", el("b", filename || "File"), el("span", facts), save),
+      );
     }
     this.text ??= el(`pre.${this.kind}`);
     const { text } = this;
@@ -65,7 +72,9 @@ class Block {
     if (follows) text.scrollTop = text.scrollHeight;
     if (this.length > MAX_CHARACTERS) {
       text.nextSibling?.remove();
-      this.node.append(el("div.file", el("span", `The start of ${number(this.length)} characters`), save));
+      this.node.append(
+        el("div.file", el("span", `The start of ${number(this.length)} characters`), save),
+      );
     }
     return this.node;
   }
@@ -128,7 +137,10 @@ export class Artifact {
       hidden > 0 && `The last ${MAX_BLOCKS} of ${number(this.#blocks.length)} parts`,
       isOneText && el("button.quiet", { onclick: () => first.download(this.name) }, "Download"),
     );
-    arrange(this.#body, this.#blocks.slice(-MAX_BLOCKS).map((block) => block.draw(this.name)));
+    arrange(
+      this.#body,
+      this.#blocks.slice(-MAX_BLOCKS).map((block) => block.draw(this.name)),
+    );
     return this.node;
   }
 }
@@ -154,7 +166,8 @@ export function content({ parts = [], referenceTaskIds = [] }) {
   return el(
     "div.blocks",
     blocks,
-    parts.length > MAX_BLOCKS && el("p.hint", `And ${number(parts.length - MAX_BLOCKS)} more parts`),
+    parts.length > MAX_BLOCKS &&
+      el("p.hint", `And ${number(parts.length - MAX_BLOCKS)} more parts`),
     references.length && el("p.hint", "Builds on", references),
   );
 }

@@ -58,18 +58,27 @@ export class Story {
   /** With `isBrief`, progress notes are left out. */
   drawEntries(isBrief) {
     const isTold = (step) =>
-      step.byClient || step.state !== "working" || step.crashed || (!isBrief && (step.message || step.attempt));
+      step.byClient ||
+      step.state !== "working" ||
+      step.crashed ||
+      (!isBrief && (step.message || step.attempt));
     const told = this.steps.filter(isTold);
     const hidden = told.length - MAX_ENTRIES;
     const draw = (step) => (step.node ??= entry(step, this.record.scope));
     const gap = el("p.note", `${number(hidden)} entries are not shown`);
-    arrange(this.#entries, hidden > 0 ? [draw(told[0]), gap, ...told.slice(1 - MAX_ENTRIES).map(draw)] : told.map(draw));
+    arrange(
+      this.#entries,
+      hidden > 0 ? [draw(told[0]), gap, ...told.slice(1 - MAX_ENTRIES).map(draw)] : told.map(draw),
+    );
     return this.#entries;
   }
 
   drawArtifacts() {
     const isLive = this.record.phase === "running";
-    arrange(this.#outputs, [...this.artifacts.values()].map((artifact) => artifact.draw(isLive)));
+    arrange(
+      this.#outputs,
+      [...this.artifacts.values()].map((artifact) => artifact.draw(isLive)),
+    );
     return this.#outputs;
   }
 }

@@ -11,7 +11,9 @@ const EXTRAS_LAST = 1500;
 
 export function taskPage({ id = "" }, session, refreshNow) {
   const story = new Story(id);
-  const [head, chart, entries, next, outputs, hooks, log] = Array.from({ length: 7 }, () => el("div"));
+  const [head, chart, entries, next, outputs, hooks, log] = Array.from({ length: 7 }, () =>
+    el("div"),
+  );
   const lines = el("div.log");
   let extrasRead = -Infinity;
   const changed = () => {
@@ -27,13 +29,22 @@ export function taskPage({ id = "" }, session, refreshNow) {
       session.operator && read("log", { agent: scope.agent, task: id, from: created, to }),
     ]);
     extrasRead = now();
-    sync(hooks, [webhooks, webhooks.length && story.record.seq], () =>
-      webhooks.length && panel("Webhooks", webhooks.map((each) => webhook(each, story, changed))),
+    sync(
+      hooks,
+      [webhooks, webhooks.length && story.record.seq],
+      () =>
+        webhooks.length &&
+        panel(
+          "Webhooks",
+          webhooks.map((each) => webhook(each, story, changed)),
+        ),
     );
     if (!logged) return;
     const follows = lines.scrollHeight - lines.scrollTop - lines.clientHeight < 8;
     sync(log, true, () => panel("Agent log", lines));
-    sync(lines, logged, () => (logged.length ? logged.map(logLine) : empty("This node has logged nothing about it.")));
+    sync(lines, logged, () =>
+      logged.length ? logged.map(logLine) : empty("This node has logged nothing about it."),
+    );
     if (follows) requestAnimationFrame(() => (lines.scrollTop = lines.scrollHeight));
   }
 
@@ -52,11 +63,15 @@ export function taskPage({ id = "" }, session, refreshNow) {
     async refresh() {
       if (!story.record || !story.hasEnded) await story.advance();
       const { record, steps, state, hasEnded, artifacts } = story;
-      sync(head, [state, record.phase, record.turn.index, record.turn.crashes], () => heading(story, changed));
+      sync(head, [state, record.phase, record.turn.index, record.turn.crashes], () =>
+        heading(story, changed),
+      );
       sync(chart, hasEnded || now(), () => timeline(story));
       const [told, made] = [story.drawEntries(), story.drawArtifacts()];
       sync(entries, true, () => told);
-      sync(outputs, artifacts.size > 0, () => panel("Artifacts", artifacts.size ? made : empty("None.")));
+      sync(outputs, artifacts.size > 0, () =>
+        panel("Artifacts", artifacts.size ? made : empty("None.")),
+      );
       const isPaused = PAUSED.includes(state);
       sync(next, [hasEnded, isPaused && steps.length], () =>
         hasEnded ? followUp(record) : isPaused && resumer(story, changed),
@@ -71,7 +86,10 @@ export function taskPage({ id = "" }, session, refreshNow) {
 function heading({ id, record, steps, state }, changed) {
   const { scope, phase, turn } = record;
   const { parts, referenceTaskIds = [] } = steps[0].message;
-  const title = parts.find((part) => part.text?.trim())?.text.trim().slice(0, 240);
+  const title = parts
+    .find((part) => part.text?.trim())
+    ?.text.trim()
+    .slice(0, 240);
   const problem = el("p.problem", { role: "alert" });
   const cancel = ({ target }) =>
     confirm("Cancel this task? That cannot be undone.") &&
@@ -87,15 +105,29 @@ function heading({ id, record, steps, state }, changed) {
     el(
       "dl",
       fact("Agent", el("a", { href: dom.href("tasks", { agent: scope.agent }) }, scope.agent)),
-      fact("Owner", el("a", { href: dom.href("tasks", { owner: scope.owner }) }, dom.ownerName(scope.owner))),
+      fact(
+        "Owner",
+        el("a", { href: dom.href("tasks", { owner: scope.owner }) }, dom.ownerName(scope.owner)),
+      ),
       fact("Started", ago(record.created)),
       fact("Turn", String((turn.index ?? 0) + 1)),
       fact("Crashes", turn.crashes && `${turn.crashes} in this turn`),
       fact("Waiting for", phase === "ready" && "a free slot"),
       fact("Goes on", phase.sleeping && ago(phase.sleeping.until)),
       fact("Times out", phase.paused?.expires && ago(phase.paused.expires)),
-      fact("Context", el("a.id", { href: dom.contextHref(record), title: record.context }, dom.short(record.context))),
-      fact("Builds on", referenceTaskIds.length && referenceTaskIds.slice(0, 5).map((each) => [dom.taskLink(each), " "])),
+      fact(
+        "Context",
+        el(
+          "a.id",
+          { href: dom.contextHref(record), title: record.context },
+          dom.short(record.context),
+        ),
+      ),
+      fact(
+        "Builds on",
+        referenceTaskIds.length &&
+          referenceTaskIds.slice(0, 5).map((each) => [dom.taskLink(each), " "]),
+      ),
       fact("Task", el("span.id.whole", id)),
     ),
   ];
@@ -112,7 +144,9 @@ function webhook({ id, url, delivery }, { record }, changed) {
   const left = record.seq + 1 - next;
   const problem = el("p.problem", { role: "alert" });
   const retry = ({ target }) =>
-    attempt(target, problem, () => act("retryWebhook", record.scope, { task: record.id, webhook: id }).then(changed));
+    attempt(target, problem, () =>
+      act("retryWebhook", record.scope, { task: record.id, webhook: id }).then(changed),
+    );
   const [tone, verdict] = failures
     ? ["failed", retryAt ? "Failing" : "Given up"]
     : left > 0
@@ -121,10 +155,17 @@ function webhook({ id, url, delivery }, { record }, changed) {
   const tries = `${failures} failed ${failures === 1 ? "call" : "calls"}`;
   return el(
     "div.webhook",
-    el("div.heading", el(`span.badge.${tone}`, verdict), el("span.id", url), failures && el("button", { onclick: retry }, "Retry now")),
+    el(
+      "div.heading",
+      el(`span.badge.${tone}`, verdict),
+      el("span.id", url),
+      failures && el("button", { onclick: retry }, "Retry now"),
+    ),
     el(
       "p.hint",
-      left > 0 ? `${dom.number(left)} of ${dom.number(record.seq)} events left` : `Up to event ${dom.number(record.seq)}, the latest`,
+      left > 0
+        ? `${dom.number(left)} of ${dom.number(record.seq)} events left`
+        : `Up to event ${dom.number(record.seq)}, the latest`,
       failures && [` · ${tries}: ${lastError}`, retryAt && [" · next try ", ago(retryAt)]],
     ),
     problem,
@@ -132,6 +173,13 @@ function webhook({ id, url, delivery }, { record }, changed) {
 }
 
 function logLine({ at, level, task, text }) {
-  const title = task ? "About this task" : "From the agent's process, which may run other tasks too";
-  return el(`div.${level.toLowerCase()}${task ? ".own" : ""}`, { title }, dom.clock(at), el("span", text));
+  const title = task
+    ? "About this task"
+    : "From the agent's process, which may run other tasks too";
+  return el(
+    `div.${level.toLowerCase()}${task ? ".own" : ""}`,
+    { title },
+    dom.clock(at),
+    el("span", text),
+  );
 }

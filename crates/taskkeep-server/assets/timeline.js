@@ -41,11 +41,22 @@ export function timeline({ steps, state, hasEnded }) {
     const spent = own.reduce((sum, { from, to }) => sum + to - from, 0);
     return (
       own.length > 0 &&
-      el(`div.lane.${lane}`, el("span", label), el("div.track", own.slice(-MAX_BARS).map(bar)), el("b", duration(spent)))
+      el(
+        `div.lane.${lane}`,
+        el("span", label),
+        el("div.track", own.slice(-MAX_BARS).map(bar)),
+        el("b", duration(spent)),
+      )
     );
   });
-  const ticks = [1, 2, 3].map((quarter) => el("span.tick", duration(((end - start) * quarter) / 4)));
+  const ticks = [1, 2, 3].map((quarter) =>
+    el("span.tick", duration(((end - start) * quarter) / 4)),
+  );
   const last = el("span", hasEnded ? [`${STATES[state]} `, clock(steps.at(-1).at)] : "now");
   const axis = el("div.axis", el("span", clock(steps[0].at)), ticks, last);
-  return el("div.timeline", lanes, el("div.lane.scale", el("span"), axis, el("b", duration(end - start))));
+  return el(
+    "div.timeline",
+    lanes,
+    el("div.lane.scale", el("span"), axis, el("b", duration(end - start))),
+  );
 }

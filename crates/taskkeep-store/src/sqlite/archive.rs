@@ -32,6 +32,23 @@ pub fn copy_sqlite(path: &Path, copy: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Writes the file anew, unless it holds more than `limit` bytes. Returns whether it did. Writers
+/// wait meanwhile.
+///
+/// A deleted row is overwritten, but SQLite may have left a copy in the unused middle of a page
+/// that the row was once moved out of. Nothing else clears those.
+pub fn rewrite_sqlite(path: &Path, limit: u64) -> Result<bool> {
+    let mut db = open::connect_beside(path)?;
+    db.busy_handler(Some(wait_for_a_gap))?;
+    let size = "SELECT (page_count - freelist_count) * page_size
+                FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    let fits = db.query_row(size, [], |row| row.get::<_, i64>(0))? as u64 <= limit;
+    if fits {
+        db.execute_batch("PRAGMA temp_store = FILE; VACUUM")?;
+    }
+    Ok(fits)
+}
+
 /// A busy server frees the lock only for moments, which SQLite's own longer sleeps would miss.
 fn wait_for_a_gap(tries: i32) -> bool {
     std::thread::sleep(Duration::from_micros(100));

@@ -20,7 +20,7 @@ use rusqlite::params;
 use taskkeep_core::{Timestamp, lifecycle::Scope};
 use tokio::sync::broadcast;
 
-pub use self::archive::copy_sqlite;
+pub use self::archive::{copy_sqlite, rewrite_sqlite};
 pub(crate) use self::{archive::SqliteArchive, open::open_existing};
 use self::{readers::Readers, writer::Writer};
 use crate::{

@@ -53,7 +53,7 @@ pub(super) fn connect(path: &Path) -> Result<Connection> {
         db.execute_batch(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY",
         )?;
-        // What is deleted is overwritten, so that a purge leaves no earlier copy in the file.
+        // Always, and not only in a purge: a replaced checkpoint or snapshot is content too.
         db.pragma_update(None, "secure_delete", true)?;
         Ok(db)
     };

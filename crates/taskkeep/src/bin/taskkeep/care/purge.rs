@@ -1,14 +1,18 @@
 //! `taskkeep purge`.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use taskkeep::TaskState;
-use taskkeep_store::{Purged, attach, purge};
+use taskkeep_store::{Purged, attach, is_postgres, purge, rewrite_sqlite};
 
 use super::{Filters, counted};
 use crate::config::Location;
 
 /// Unfinished tasks are counted up to here.
 const MANY: u32 = 1000;
+/// A SQLite store of this size is rewritten in a moment, so that needs no asking.
+const SMALL_BYTES: u64 = 64 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -17,6 +21,9 @@ pub(crate) struct Args {
     /// Count what would go, and delete nothing
     #[arg(long)]
     dry_run: bool,
+    /// Then write a large SQLite file anew, so that no fragment stays. Writes wait meanwhile
+    #[arg(long, conflicts_with = "dry_run")]
+    rewrite: bool,
     #[command(flatten)]
     location: Location,
 }
@@ -27,9 +34,14 @@ pub(super) async fn run(args: Args) -> Result<()> {
         selection.before.is_some() || selection.owner.is_some() || selection.context.is_some(),
         "say what to purge, with --older-than, --owner or --context"
     );
-    let archive = attach(&args.location.read()?.store).await?;
-    let bar = super::progress("{spinner} {msg} so far")?;
-    let show = |so_far| bar.set_message(describe(so_far));
+    let store = args.location.read()?.store;
+    ensure!(
+        !(args.rewrite && is_postgres(&store)),
+        "--rewrite is for SQLite. On PostgreSQL, run VACUUM FULL after the purge"
+    );
+    let archive = attach(&store).await?;
+    let bar = super::progress("{spinner} {msg}")?;
+    let show = |so_far| bar.set_message(format!("{} so far", describe(so_far)));
     let purged = purge(&*archive, &selection, args.dry_run, show).await?;
     let verb = if args.dry_run {
         "Would delete"
@@ -38,6 +50,12 @@ pub(super) async fn run(args: Args) -> Result<()> {
     };
     bar.suspend(|| println!("{verb} {}.", describe(purged)));
     if !args.dry_run {
+        bar.set_message("Clearing up");
+        let limit = if args.rewrite { u64::MAX } else { SMALL_BYTES };
+        if !is_postgres(&store) && !rewrite_sqlite(Path::new(&store), limit)? {
+            let advice = "Fragments may stay in the file's unused space. To erase them, repeat this with --rewrite.";
+            bar.suspend(|| println!("{advice}"));
+        }
         archive.tidy().await?;
     }
     bar.finish_and_clear();
