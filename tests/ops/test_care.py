@@ -116,6 +116,19 @@ def test_verify_names_each_damaged_task_and_export_saves_the_rest(serve, store, 
     assert sound["id"] in partial.stdout and "left out 2 damaged" in partial.stderr
 
 
+def test_verify_names_the_tasks_on_a_damaged_page(serve, tmp_path):
+    server = serve(config=config())
+    tasks = [server.send(script(COMPLETE)) for _ in range(3)]
+    server.stop()
+    page = int(Store(tmp_path).sql("SELECT rootpage FROM sqlite_schema WHERE name = 'tasks'"))
+    with (tmp_path / "taskkeep.db").open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+    done = taskkeep(tmp_path, "verify", status=1)
+    assert all(task["id"] in done.stdout for task in tasks)
+    assert "in 3 tasks" in done.stderr
+
+
 def test_export_gives_what_clients_see(serve, store, tmp_path):
     server = acting_as(serve(config=config(HYBRID + KEYS, store.top)), "alice")
     tasks = [server.send(script(chunk("é\u2028\0"), COMPLETE)), server.send(script(ASK))]

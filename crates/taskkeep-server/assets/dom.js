@@ -88,7 +88,7 @@ export function size(bytes) {
 
 function relative(at) {
   const ms = now() - Date.parse(at);
-  if (Math.abs(ms) < 2000) return "just now";
+  if (Math.abs(ms) < 2000) return "now";
   const rough = duration(Math.abs(ms)).replace(/^(\d+)\S* (\S+).*/, "$1 $2");
   return ms > 0 ? `${rough} ago` : `in ${rough}`;
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use taskkeep_core::{Timestamp, lifecycle::Record, model::TaskState};
+use taskkeep_core::{Timestamp, model::TaskState};
 
 use crate::{Archive, Cursor, Result, Search};
 
@@ -65,26 +65,36 @@ pub async fn purge(
     progress: impl Fn(Purged),
 ) -> Result<Purged> {
     let mut purged = Purged::default();
+    let delete = |ids: Vec<String>| async move {
+        match dry_run || ids.is_empty() {
+            true => Ok(ids.len() as u64),
+            false => politely(archive.delete_tasks(ids)).await,
+        }
+    };
+    // A batch spans searches, so that many small owners do not cost a commit each.
+    let (mut batch, mut events) = (Vec::new(), 0);
     for mut search in searches(archive, selection).await? {
         loop {
-            let mut found = archive.search(search.clone()).await?;
-            let is_last = found.len() < search.limit as usize;
-            let cut = found.split_off(batch_length(&found));
-            search.cursor = found.last().map(|last| Cursor {
+            let found = archive.search(search.clone()).await?;
+            search.cursor = found.get(search.limit as usize - 1).map(|last| Cursor {
                 updated: last.updated,
                 id: last.id.clone(),
             });
-            let ids: Vec<_> = found.into_iter().map(|record| record.id).collect();
-            purged.tasks += match dry_run || ids.is_empty() {
-                true => ids.len() as u64,
-                false => politely(archive.delete_tasks(ids)).await?,
-            };
-            progress(purged);
-            if is_last && cut.is_empty() {
+            for record in found {
+                batch.push(record.id);
+                events += record.seq;
+                if batch.len() >= TASKS_IN_A_BATCH as usize || events >= EVENTS_IN_A_BATCH {
+                    events = 0;
+                    purged.tasks += delete(std::mem::take(&mut batch)).await?;
+                    progress(purged);
+                }
+            }
+            if search.cursor.is_none() {
                 break;
             }
         }
     }
+    purged.tasks += delete(batch).await?;
     let mut after = 0;
     loop {
         let found = archive.scan_exchanges(after, EXCHANGES_IN_A_BATCH).await?;
@@ -120,15 +130,6 @@ async fn searches(archive: &dyn Archive, selection: &Selection) -> Result<Vec<Se
             ..selection.search(vec![tally.state], TASKS_IN_A_BATCH)
         })
         .collect())
-}
-
-fn batch_length(found: &[Record]) -> usize {
-    let mut events = 0;
-    let fits = |record: &&Record| {
-        events += record.seq;
-        events - record.seq < EVENTS_IN_A_BATCH
-    };
-    found.iter().take_while(fits).count()
 }
 
 /// Leaves the store to others for as long again as the write took.

@@ -142,19 +142,12 @@ impl Archive for SqliteArchive {
     }
 
     async fn scan(&self, after: i64, limit: u32) -> Result<Vec<Entry>> {
-        let select =
-            "SELECT key, CAST(id AS BLOB), EXISTS (SELECT 1 FROM snapshots WHERE task = key)
-                      FROM tasks WHERE key > ?1 ORDER BY key LIMIT ?2";
-        self.run(move |db| {
-            db.prepare_cached(select)?
-                .query_and_then(params![after, limit], |row| {
-                    Ok(Entry {
-                        key: row.get(0)?,
-                        id: String::from_utf8_lossy(&row.get::<_, Vec<u8>>(1)?).into(),
-                        has_snapshot: row.get(2)?,
-                    })
-                })?
-                .collect()
+        self.run(move |db| match scan(db, "", after, limit) {
+            // The index of ids can still name the tasks on a damaged page of the table.
+            Err(StoreError::Damaged(_)) => {
+                scan(db, "INDEXED BY sqlite_autoindex_tasks_1", after, limit)
+            }
+            entries => entries,
         })
         .await
     }
@@ -244,4 +237,20 @@ impl Archive for SqliteArchive {
             .await?;
         self.empty_wal().await
     }
+}
+
+fn scan(db: &Connection, by: &str, after: i64, limit: u32) -> Result<Vec<Entry>> {
+    let select = format!(
+        "SELECT key, CAST(id AS BLOB), EXISTS (SELECT 1 FROM snapshots WHERE task = key)
+         FROM tasks {by} WHERE key > ?1 ORDER BY key LIMIT ?2"
+    );
+    db.prepare_cached(&select)?
+        .query_and_then(params![after, limit], |row| {
+            Ok(Entry {
+                key: row.get(0)?,
+                id: String::from_utf8_lossy(&row.get::<_, Vec<u8>>(1)?).into(),
+                has_snapshot: row.get(2)?,
+            })
+        })?
+        .collect()
 }

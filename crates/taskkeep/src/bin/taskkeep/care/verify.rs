@@ -40,8 +40,12 @@ pub(super) async fn run(location: Location) -> Result<()> {
         let subject = format!("an exchange in context {}", entry.context);
         judge(&subject, archive.exchange(entry.key).await.map(drop))?;
     }
-    for fault in archive.faults().await? {
-        judge("the store", Err(StoreError::Damaged(fault)))?;
+    let problems = match archive.faults().await {
+        Ok(faults) => faults.into_iter().map(StoreError::Damaged).collect(),
+        Err(error) => vec![error],
+    };
+    for problem in problems {
+        judge("the store", Err(problem))?;
     }
 
     bar.finish_and_clear();
