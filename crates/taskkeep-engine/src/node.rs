@@ -47,16 +47,13 @@ impl Node {
 
     /// Runs `work` until it is done or the engine stops.
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(
-            self.stopped
-                .clone()
-                .run_until_cancelled_owned(Box::pin(work)),
-        );
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(work));
     }
 
     /// Like [`Self::spawn`], for work that a shutdown waits for.
     pub(crate) fn spawn_turn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.spawn(self.turns.track_future(work));
+        // Boxed first, because each wrapper would copy its several kilobytes.
+        self.spawn(self.turns.track_future(Box::pin(work)));
     }
 
     /// How long a loop over the store may sleep, given when its next work is due.

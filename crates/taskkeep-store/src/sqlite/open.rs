@@ -120,9 +120,10 @@ fn schema_version(db: &Connection, path: &Path) -> Result<usize> {
 
 fn migrate(db: &mut Connection, version: usize) -> rusqlite::Result<()> {
     // Checkpoints are rare, so that a page which changes in every commit is copied seldom.
+    // The cache is small, because SQLite walks all of it after a commit that has split pages.
     db.execute_batch(
         "PRAGMA journal_mode = WAL;
-         PRAGMA cache_size = -32768;
+         PRAGMA cache_size = -8192;
          PRAGMA wal_autocheckpoint = 4000;
          PRAGMA journal_size_limit = 67108864;",
     )?;

@@ -1,7 +1,7 @@
 //! The queues of turns and deadlines. With one server to a file, a lease lasts until the next start.
 
 use rusqlite::{Connection, params};
-use taskkeep_core::{Timestamp, lifecycle::Record};
+use taskkeep_core::{Timestamp, lifecycle::Record, model::TaskState};
 
 use super::{
     tasks::{Stored, select_task, stored},
@@ -15,9 +15,10 @@ const READY: i64 = 0;
 /// The `lane` and `due` of a task.
 pub(super) fn columns(record: &Record) -> (i64, Option<i64>) {
     match Place::of(record) {
-        Place::Nowhere => (Lane::Turns as i64, None),
+        // A running task is found again by its state, which spares each task two index writes.
+        Place::Nowhere | Place::Leased => (Lane::Turns as i64, None),
         Place::Ready => (Lane::Turns as i64, Some(READY)),
-        Place::Leased => (Lane::Turns as i64, Some(LEASED)),
+
         Place::Timer(lane, at) => (lane as i64, Some(at.micros().max(READY))),
     }
 }
@@ -28,6 +29,12 @@ pub(super) fn release_all(db: &Connection) -> rusqlite::Result<()> {
         "UPDATE tasks INDEXED BY queue SET due = ?1
          WHERE agent IN (SELECT agent FROM counts) AND lane IN (0, 1) AND due = ?2",
         [READY, LEASED],
+    )?;
+    db.execute(
+        "UPDATE tasks SET due = ?1 WHERE due IS NULL AND key IN (
+             SELECT key FROM counts CROSS JOIN tasks INDEXED BY tasks_by_state USING (owner, agent, state)
+             WHERE state = ?2)",
+        [READY, TaskState::Working as i64],
     )?;
     db.execute(
         "UPDATE webhooks SET due = ?1 WHERE due = ?2",

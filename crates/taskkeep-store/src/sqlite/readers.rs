@@ -14,8 +14,10 @@ use super::{open, stopped};
 use crate::{Result, StoreError};
 
 const THREADS: usize = 4;
+/// Reads that have queued share a transaction, which costs more than a small read does.
+const MAX_READS_IN_A_TRANSACTION: usize = 16;
 
-type Job = Box<dyn FnOnce(&Connection) + Send>;
+type Job = Box<dyn FnOnce(Result<&Connection>) + Send>;
 
 pub(super) struct Readers {
     jobs: Option<mpsc::Sender<Job>>,
@@ -30,10 +32,10 @@ impl Readers {
         for _ in 0..THREADS {
             let (db, queue) = (open::connect(path)?, queue.clone());
             db.pragma_update(None, "query_only", true)?;
-            let next = move || queue.lock().recv().ok();
+
             let thread = thread::Builder::new()
                 .name("store-reader".into())
-                .spawn(move || std::iter::from_fn(next).for_each(|job| job(&db)));
+                .spawn(move || serve(&db, &queue));
             threads.push(thread.map_err(|error| StoreError::Open(error.to_string()))?);
         }
         Ok(Self {
@@ -42,25 +44,34 @@ impl Readers {
         })
     }
 
-    /// Runs `work` in a transaction of its own, which never outlasts it.
+    /// Runs `work` in a transaction, which never waits for a client.
     pub(super) async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        let job: Job = Box::new(move |db| {
-            let execute = |sql| db.prepare_cached(sql)?.execute([]);
-            let value = execute("BEGIN")
-                .map_err(StoreError::from)
-                .and_then(|_| work(db));
-            let _ = execute("ROLLBACK");
-            let _ = reply.send(value);
-        });
+        let job: Job = Box::new(move |db| drop(reply.send(db.and_then(work))));
         self.jobs
             .as_ref()
             .and_then(|jobs| jobs.send(job).ok())
             .ok_or_else(stopped)?;
         result.await.map_err(|_| stopped())?
+    }
+}
+
+/// The transaction begins after every one of its reads was asked for, so none misses a commit.
+fn serve(db: &Connection, queue: &Mutex<mpsc::Receiver<Job>>) {
+    let execute = |sql| db.prepare_cached(sql)?.execute([]);
+    let mut jobs = Vec::new();
+    loop {
+        let queue = queue.lock();
+        let Ok(first) = queue.recv() else { return };
+        jobs.push(first);
+        jobs.extend(queue.try_iter().take(MAX_READS_IN_A_TRANSACTION - 1));
+        drop(queue);
+        let begun = execute("BEGIN").map(|_| db).map_err(StoreError::from);
+        jobs.drain(..).for_each(|job| job(begun.clone()));
+        let _ = execute("ROLLBACK");
     }
 }
 

@@ -14,7 +14,7 @@ CREATE TABLE tasks (
     seq      INTEGER NOT NULL,
     progress TEXT NOT NULL,
     lane     INTEGER NOT NULL,
-    due      INTEGER,          -- NULL: not queued; 0: ready; the largest integer: leased
+    due      INTEGER,          -- NULL: not queued, or running; 0: ready; the largest integer: claimed
     epoch    INTEGER NOT NULL,
     writes   INTEGER NOT NULL
 );

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use taskkeep_core::{
     Error,
-    lifecycle::{Record, Scope},
+    lifecycle::{Phase, Record, Scope},
     model::TaskState,
 };
 
@@ -149,7 +149,7 @@ fn update(
     let (lane, due) = queue::columns(record);
     let (seq, progress) = (record.seq as i64, encode_progress(record));
     // SQLite rewrites the index of each column that is set, changed or not.
-    if due == Some(queue::LEASED) && change.pages.iter().all(|page| page.only_chunks) {
+    if record.phase == Phase::Running && change.pages.iter().all(|page| page.only_chunks) {
         batch
             .db
             .prepare_cached("UPDATE OR FAIL tasks SET seq = ?2, progress = ?3, epoch = ?4, writes = ?5 WHERE key = ?1")?
@@ -175,7 +175,7 @@ fn update(
             ])?;
         batch.count(&record.scope, Some(old_state), record.state);
     }
-    if !change.pages.is_empty() {
+    if batch.has_webhooks && !change.pages.is_empty() {
         webhooks::wake(batch, key, record.updated)?;
     }
     write_contents(batch, key, change)

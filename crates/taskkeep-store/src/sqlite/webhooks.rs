@@ -38,7 +38,7 @@ pub(super) fn put(batch: &mut Batch, webhook: &Webhook) -> Result<()> {
                  delivery = json_remove(delivery, '$.failures', '$.failingSince', '$.lastError', '$.retryAt')",
         )?
         .execute(params![webhook.task_id, webhook.id, webhook.config, to_json(&webhook.delivery)])?;
-    batch.webhooks_due = true;
+    (batch.has_webhooks, batch.webhooks_due) = (true, true);
     Ok(())
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Batch {
     /// The owner who was last given a slot, for each agent.
     pub(super) last_served: HashMap<String, String>,
     pub(super) webhooks_due: bool,
+    /// False until the store has had a webhook, so that writes need not look for one.
+    pub(super) has_webhooks: bool,
     next_key: i64,
     counts: HashMap<Scope, [i64; 9]>,
     failure: Option<StoreError>,
@@ -50,6 +52,9 @@ impl Writer {
                        FROM settings WHERE name = 'highest deleted key'";
         let mut batch = Batch {
             next_key: db.query_row(highest, [], |row| row.get::<_, i64>(0))? + 1,
+            has_webhooks: db.query_row("SELECT EXISTS (SELECT 1 FROM webhooks)", [], |row| {
+                row.get(0)
+            })?,
             db,
             dedup: Dedup::default(),
             last_served: HashMap::new(),
