@@ -1,9 +1,11 @@
 import os
+import shutil
 import warnings
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from harness import Server
+from harness import PATIENCE, Server
 from postgres import NotInstalled, Postgres
 
 
@@ -35,3 +37,13 @@ def postgres():
         pytest.skip("PostgreSQL is not installed")
     yield server
     server.close()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium."""
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield launched
+        launched.close()

@@ -1,22 +1,11 @@
 """The pages, in a real browser with JavaScript off."""
 
 import re
-import shutil
 
 import httpx
 import pytest
 from commons_harness import MARKUP, finding, refused, report, signed_receipt
-from playwright.sync_api import expect, sync_playwright
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield launched
-        launched.close()
+from playwright.sync_api import expect
 
 
 @pytest.fixture

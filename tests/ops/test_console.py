@@ -2,27 +2,16 @@
 
 import base64
 import re
-import shutil
 
 import pytest
 from operating import ALLOW_WEBHOOKS, KEYS, acting_as, bearer, receiver
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from harness import PATIENCE, message, state, text, wait_for
 from server.moves import ASK, COMPLETE, DIE, answer, chunk, config, gate, heard, open_gate, script
 
 MARKUP = "<script>alert(1)</script></textarea>\"'><img src=x onerror=alert(2)> &amp;"
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9" onload="alert(3)"/>'
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        yield launched
-        launched.close()
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ use crate::{
     Caller, Service,
     hub::Feed,
     node::shutting_down,
-    run::{self, Opening, notes},
+    run::{self, Intake, Opening, notes},
 };
 
 pub(crate) enum Admitted {
@@ -103,27 +103,31 @@ impl Service {
         let opening = Opening {
             scope,
             message,
-            key,
             options,
+        };
+        let intake = Intake {
+            key,
             webhook,
             respond,
         };
         let service = self.clone();
         match self.spec().style {
-            Style::Task => self.node.spawn_turn(run::new_task(service, opening)),
-            Style::Hybrid | Style::Message => {
-                self.node.spawn_turn(service.admit_undecided(opening))
-            }
+            Style::Task => self
+                .node
+                .spawn_turn(run::new_task(service, opening, intake)),
+            Style::Hybrid | Style::Message => self
+                .node
+                .spawn_turn(service.admit_undecided(opening, intake)),
         }
         response.await.map_err(|_| shutting_down())?
     }
 
     /// Runs a turn that may or may not make a task. A duplicate waits until that is decided.
-    async fn admit_undecided(self: Arc<Self>, opening: Opening) {
+    async fn admit_undecided(self: Arc<Self>, opening: Opening, intake: Intake) {
         let node = &self.node;
         let mut first = None;
         let prepared = async {
-            if let Some(key) = opening.key {
+            if let Some(key) = intake.key {
                 first = Some(FirstOfItsKind::wait(&self, key).await);
                 if let Some(handled) = node
                     .store
@@ -144,9 +148,9 @@ impl Service {
                 .map(Ok)
         };
         match prepared.await {
-            Ok(Ok(slot)) => run::undecided(self.clone(), opening, slot, first).await,
-            Ok(Err(handled)) => drop(opening.respond.send(Ok(Admitted::Known(handled)))),
-            Err(error) => drop(opening.respond.send(Err(error))),
+            Ok(Ok(slot)) => run::undecided(self.clone(), opening, intake, slot, first).await,
+            Ok(Err(handled)) => drop(intake.respond.send(Ok(Admitted::Known(handled)))),
+            Err(error) => drop(intake.respond.send(Err(error))),
         }
     }
 

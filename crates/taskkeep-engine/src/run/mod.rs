@@ -32,31 +32,21 @@ use crate::{
 pub(crate) struct Opening {
     pub(crate) scope: Scope,
     pub(crate) message: Message,
-    pub(crate) key: Option<RequestKey>,
     pub(crate) options: notes::Options,
+}
+
+/// What the first commit of an [`Opening`] needs, and who waits for it.
+pub(crate) struct Intake {
+    pub(crate) key: Option<RequestKey>,
     pub(crate) webhook: Option<Webhook>,
     pub(crate) respond: Respond,
 }
 
 /// Stores a new task, and takes its first turn if a slot is free.
-pub(crate) async fn new_task(service: Arc<Service>, opening: Opening) {
-    let Opening {
-        scope,
-        message,
-        key,
-        options,
-        webhook,
-        respond,
-    } = opening;
-    let slot = service.slots.try_take();
-    let (mut runner, input) = Runner::opening(
-        service.clone(),
-        scope.clone(),
-        message,
-        options,
-        slot.is_some(),
-    );
-    if runner.create(key, webhook, respond).await.is_some()
+pub(crate) async fn new_task(service: Arc<Service>, opening: Opening, intake: Intake) {
+    let (slot, scope) = (service.slots.try_take(), opening.scope.clone());
+    let (mut runner, input) = Runner::opening(service.clone(), opening, slot.is_some());
+    if runner.create(intake).await.is_some()
         && let Some(slot) = slot
     {
         runner
@@ -69,21 +59,14 @@ pub(crate) async fn new_task(service: Arc<Service>, opening: Opening) {
 pub(crate) async fn undecided(
     service: Arc<Service>,
     opening: Opening,
+    intake: Intake,
     slot: Slot,
     first: Option<FirstOfItsKind>,
 ) {
-    let Opening {
-        scope,
-        message,
-        key,
-        options,
-        webhook,
-        respond,
-    } = opening;
-    let (mut runner, mut input) =
-        Runner::opening(service.clone(), scope.clone(), message, options, true);
+    let scope = opening.scope.clone();
+    let (mut runner, mut input) = Runner::opening(service.clone(), opening, true);
     // If this turn is lost and the client sends again, the task's id will differ but this will not.
-    if let Some(key) = key {
+    if let Some(key) = intake.key {
         input.idempotency_key = hex::encode(key);
         runner.journal.record.turn.key = Some(input.idempotency_key.clone());
     }
@@ -96,7 +79,7 @@ pub(crate) async fn undecided(
             if let Some(act) = attempt.next_queued() {
                 runner.apply(act, &mut attempt);
             }
-            let Some(receipt) = runner.create(key, webhook, respond).await else {
+            let Some(receipt) = runner.create(intake).await else {
                 return attempt.stop(StopReason::Lost);
             };
             drop(first);
@@ -104,8 +87,15 @@ pub(crate) async fn undecided(
             return runner.run(attempt).await;
         }
         FirstAct::Reply(parts) => {
-            let reply = exchange(&service, scope, attempt.turn.message.clone(), parts, key).await;
-            return drop(respond.send(reply.map(Admitted::Known)));
+            let reply = exchange(
+                &service,
+                scope,
+                attempt.turn.message.clone(),
+                parts,
+                intake.key,
+            )
+            .await;
+            return drop(intake.respond.send(reply.map(Admitted::Known)));
         }
         FirstAct::Refuse(refusal) => refusal,
     };
@@ -115,7 +105,7 @@ pub(crate) async fn undecided(
         refusal.kind.reason()
     );
     attempt.stop(StopReason::Lost);
-    let _ = respond.send(Err(refusal));
+    let _ = intake.respond.send(Err(refusal));
 }
 
 /// Does what a task from the store's queue is due for. A turn comes with a slot.
@@ -146,13 +136,12 @@ pub(crate) async fn stored_turn(service: Arc<Service>, held: Held, feed: Feed, s
 }
 
 impl Runner {
-    fn opening(
-        service: Arc<Service>,
-        scope: Scope,
-        message: Message,
-        options: notes::Options,
-        start: bool,
-    ) -> (Self, TurnInput) {
+    fn opening(service: Arc<Service>, opening: Opening, start: bool) -> (Self, TurnInput) {
+        let Opening {
+            scope,
+            message,
+            options,
+        } = opening;
         let (now, feed) = (
             service.node.now(),
             service.node.hub.follow(&message.task_id),
@@ -186,12 +175,12 @@ impl Runner {
     }
 
     /// Stores the task for the first time, and answers the client. `None` if there is no new task.
-    async fn create(
-        &mut self,
-        key: Option<RequestKey>,
-        webhook: Option<Webhook>,
-        respond: Respond,
-    ) -> Option<Receipt> {
+    async fn create(&mut self, intake: Intake) -> Option<Receipt> {
+        let Intake {
+            key,
+            webhook,
+            respond,
+        } = intake;
         let node = &self.service.node;
         let (mut change, receipt) = self.journal.take();
         change.webhook = webhook;
