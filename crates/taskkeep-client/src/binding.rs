@@ -131,11 +131,7 @@ pub(crate) fn refusal(status: StatusCode, error: &Value, retry_after: Option<Dur
         _ if error["code"] == -32601 => ErrorKind::UnsupportedOperation,
         _ => ErrorKind::Internal,
     };
-    Error::Refused {
-        kind,
-        message,
-        retry_after,
-    }
+    Error::Refused { kind, message, retry_after }
 }
 
 #[cfg(test)]
@@ -147,31 +143,15 @@ mod tests {
         use ErrorKind::*;
         let cases = [
             (200, r#"{"code":-32001}"#, TaskNotFound),
-            (
-                404,
-                r#"{"code":404,"details":[{"reason":"TASK_NOT_FOUND"}]}"#,
-                TaskNotFound,
-            ),
+            (404, r#"{"code":404,"details":[{"reason":"TASK_NOT_FOUND"}]}"#, TaskNotFound),
             (200, r#"{"code":-32603}"#, Internal),
-            (
-                200,
-                r#"{"code":-32603,"data":[{},{"reason":"UNAVAILABLE"}]}"#,
-                Unavailable,
-            ),
+            (200, r#"{"code":-32603,"data":[{},{"reason":"UNAVAILABLE"}]}"#, Unavailable),
             (503, r#"{"code":-32603}"#, Unavailable),
             (200, r#"{"code":503}"#, Unavailable),
-            (
-                502,
-                r#"{"details":[{"reason":"INVALID_AGENT_RESPONSE"}]}"#,
-                InvalidAgentResponse,
-            ),
+            (502, r#"{"details":[{"reason":"INVALID_AGENT_RESPONSE"}]}"#, InvalidAgentResponse),
             (502, "null", Unavailable),
             (429, r#""slow down""#, ResourceExhausted),
-            (
-                200,
-                r#"{"code":-32601,"data":"ListTasks"}"#,
-                UnsupportedOperation,
-            ),
+            (200, r#"{"code":-32601,"data":"ListTasks"}"#, UnsupportedOperation),
         ];
         for (status, error, kind) in cases {
             let status = StatusCode::from_u16(status).unwrap();

@@ -55,9 +55,7 @@ impl Interface {
 
 impl Client {
     pub(crate) fn new(agent: Agent) -> Self {
-        Self {
-            agent: Arc::new(agent),
-        }
+        Self { agent: Arc::new(agent) }
     }
 
     /// Connects with the default settings. `address` is the agent's URL, or its card's.
@@ -106,33 +104,23 @@ impl Client {
         &self,
         request: &SendMessageRequest,
     ) -> Result<SendMessageResponse, Error> {
-        self.call(self.message_request("SendMessage", "message:send", request))
-            .await
+        self.call(self.message_request("SendMessage", "message:send", request)).await
     }
 
     /// `SendStreamingMessage`.
     pub async fn stream_message(&self, request: &SendMessageRequest) -> Result<Events, Error> {
-        self.open(self.message_request("SendStreamingMessage", "message:stream", request))
-            .await
+        self.open(self.message_request("SendStreamingMessage", "message:stream", request)).await
     }
 
     /// `GetTask`, with the whole history.
     pub async fn get_task(&self, id: &str) -> Result<Task, Error> {
-        let params = GetTaskRequest {
-            tenant: self.tenant(),
-            id: id.into(),
-            history_length: None,
-        };
-        self.call(self.request("GetTask", &params, Method::GET, &["tasks", id]))
-            .await
+        let params = GetTaskRequest { tenant: self.tenant(), id: id.into(), history_length: None };
+        self.call(self.request("GetTask", &params, Method::GET, &["tasks", id])).await
     }
 
     /// `ListTasks`: one page.
     pub async fn list_tasks(&self, filter: &ListTasksRequest) -> Result<ListTasksResponse, Error> {
-        let params = ListTasksRequest {
-            tenant: self.tenant(),
-            ..filter.clone()
-        };
+        let params = ListTasksRequest { tenant: self.tenant(), ..filter.clone() };
         let mut request = self.request("ListTasks", &params, Method::GET, &["tasks"]);
         if let (Binding::Rest, Value::Object(fields)) = (self.binding(), json!(filter)) {
             for (name, value) in fields {
@@ -145,8 +133,7 @@ impl Client {
 
     /// `CancelTask`.
     pub async fn cancel_task(&self, id: &str) -> Result<Task, Error> {
-        self.call(self.task_request("CancelTask", "cancel", id))
-            .await
+        self.call(self.task_request("CancelTask", "cancel", id)).await
     }
 
     /// `SubscribeToTask`. With `last_event_id`, a server that has replay starts with the task as
@@ -166,8 +153,7 @@ impl Client {
             tenant => json!({ "tenant": tenant }),
         };
         let path = ["extendedAgentCard"];
-        self.call(self.request("GetExtendedAgentCard", &params, Method::GET, &path))
-            .await
+        self.call(self.request("GetExtendedAgentCard", &params, Method::GET, &path)).await
     }
 
     /// Gives a credential to a task that is `auth-required`, outside its history.
@@ -178,9 +164,7 @@ impl Client {
             return Err(http.other_origin(&url));
         }
         let body = json!({ "credential": credential }).to_string();
-        let response = http
-            .send(Request::new(Method::POST, url, Some(body)))
-            .await?;
+        let response = http.send(Request::new(Method::POST, url, Some(body))).await?;
         Binding::Rest.read(response).await
     }
 
@@ -218,21 +202,12 @@ impl Client {
     }
 
     fn message_request(&self, method: &str, path: &str, request: &SendMessageRequest) -> Request {
-        let params = SendMessageRequest {
-            tenant: self.tenant(),
-            ..request.clone()
-        };
-        Request {
-            blocks: true,
-            ..self.request(method, &params, Method::POST, &[path])
-        }
+        let params = SendMessageRequest { tenant: self.tenant(), ..request.clone() };
+        Request { blocks: true, ..self.request(method, &params, Method::POST, &[path]) }
     }
 
     fn task_request(&self, method: &str, verb: &str, id: &str) -> Request {
-        let params = TaskIdRequest {
-            tenant: self.tenant(),
-            id: id.into(),
-        };
+        let params = TaskIdRequest { tenant: self.tenant(), id: id.into() };
         let path = ["tasks", &format!("{id}:{verb}")];
         self.request(method, &params, Method::POST, &path)
     }

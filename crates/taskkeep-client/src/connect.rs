@@ -89,9 +89,9 @@ impl Builder {
             })
         };
         match parsed {
-            Ok(url) if !url.username().is_empty() || url.password().is_some() => Err(Error::Setup(
-                "an agent's address cannot hold a user name or password".into(),
-            )),
+            Ok(url) if !url.username().is_empty() || url.password().is_some() => {
+                Err(Error::Setup("an agent's address cannot hold a user name or password".into()))
+            }
             Ok(url) if is_http(&url) => Ok(url),
             _ => Err(Error::Setup(format!(
                 "{address:?} is not an agent's address, like http://127.0.0.1:8420"
@@ -118,18 +118,13 @@ impl Builder {
         let mut interfaces = interfaces(&card, &card_url);
         interfaces.sort_by_key(|interface| {
             let loses_secrets = !http.secrets.is_empty() && !http.is_home(&interface.url);
-            let rank = self
-                .preferred
-                .iter()
-                .position(|it| *it == interface.binding);
+            let rank = self.preferred.iter().position(|it| *it == interface.binding);
             (loses_secrets, rank.unwrap_or(usize::MAX))
         });
         let Some(interface) = interfaces.first().cloned() else {
             return Err(Error::NoInterface(offers(&card)));
         };
-        let rest = interfaces
-            .into_iter()
-            .find(|it| it.binding == Binding::Rest);
+        let rest = interfaces.into_iter().find(|it| it.binding == Binding::Rest);
         Ok(Client::new(Agent {
             http,
             card,
@@ -143,11 +138,7 @@ impl Builder {
     fn http(&self, url: &Url) -> Result<Http, Error> {
         let mut http = Http::new(self.pools.clone(), url);
         if let Some(Secret(token)) = &self.token {
-            add_secret(
-                &mut http,
-                "authorization",
-                &format!("Bearer {}", token.trim()),
-            )?;
+            add_secret(&mut http, "authorization", &format!("Bearer {}", token.trim()))?;
         }
         for (name, Secret(value)) in &self.headers {
             add_secret(&mut http, name, value)?;
@@ -195,13 +186,8 @@ async fn find_card(http: &Http, address: &Url) -> Result<(AgentCard, Url), Error
 }
 
 async fn fetch_card(http: &Http, url: Url) -> Result<(AgentCard, Url), Error> {
-    let no_card = |problem: String| Error::NoCard {
-        url: url.to_string(),
-        problem,
-    };
-    let response = http
-        .send(Request::new(Method::GET, url.clone(), None))
-        .await?;
+    let no_card = |problem: String| Error::NoCard { url: url.to_string(), problem };
+    let response = http.send(Request::new(Method::GET, url.clone(), None)).await?;
     let (status, found_at) = (response.status(), response.url().clone());
     let body = match read_text(response, MAX_CARD_BYTES).await {
         Err(Error::Malformed(problem)) => return Err(no_card(problem)),

@@ -62,11 +62,8 @@ impl From<&str> for Draft {
 
 impl From<Draft> for SendMessageRequest {
     fn from(draft: Draft) -> Self {
-        let mut request = Self {
-            message: Some(draft.message),
-            metadata: draft.metadata,
-            ..Self::default()
-        };
+        let mut request =
+            Self { message: Some(draft.message), metadata: draft.metadata, ..Self::default() };
         request.configuration.accepted_output_modes = draft.accepted_output_modes;
         request
     }

@@ -85,10 +85,7 @@ impl Error {
     /// Whether the fault may pass by itself.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Interrupted { .. })
-            || matches!(
-                self.kind(),
-                Some(ErrorKind::Unavailable | ErrorKind::ResourceExhausted)
-            )
+            || matches!(self.kind(), Some(ErrorKind::Unavailable | ErrorKind::ResourceExhausted))
     }
 
     pub(crate) fn network(url: &url::Url, error: &reqwest::Error) -> Self {
@@ -101,10 +98,7 @@ impl Error {
     }
 
     pub(crate) fn interrupted(url: &url::Url, cause: &str) -> Self {
-        Self::Interrupted {
-            origin: url.origin().ascii_serialization(),
-            cause: cause.into(),
-        }
+        Self::Interrupted { origin: url.origin().ascii_serialization(), cause: cause.into() }
     }
 }
 

@@ -31,14 +31,7 @@ pub(crate) struct Request {
 
 impl Request {
     pub(crate) fn new(method: Method, url: Url, body: Option<String>) -> Self {
-        Self {
-            method,
-            url,
-            body,
-            streams: false,
-            last_event_id: None,
-            blocks: false,
-        }
+        Self { method, url, body, streams: false, last_event_id: None, blocks: false }
     }
 }
 
@@ -79,11 +72,7 @@ impl Pools {
 
 impl Http {
     pub(crate) fn new(pools: Arc<Pools>, home: &Url) -> Self {
-        Self {
-            pools,
-            home: home.origin(),
-            secrets: HeaderMap::new(),
-        }
+        Self { pools, home: home.origin(), secrets: HeaderMap::new() }
     }
 
     pub(crate) fn is_home(&self, url: &Url) -> bool {
@@ -109,39 +98,25 @@ impl Http {
                 None => return Ok(response),
             }
         }
-        Err(Error::Malformed(format!(
-            "more than {MAX_REDIRECTS} redirects"
-        )))
+        Err(Error::Malformed(format!("more than {MAX_REDIRECTS} redirects")))
     }
 
     async fn send_once(&self, request: &Request) -> Result<Response, Error> {
         let url = &request.url;
-        let mut call = self
-            .pools
-            .for_url(url)?
-            .request(request.method.clone(), url.clone());
-        let accepted = if request.streams {
-            "text/event-stream"
-        } else {
-            "application/json"
-        };
+        let mut call = self.pools.for_url(url)?.request(request.method.clone(), url.clone());
+        let accepted = if request.streams { "text/event-stream" } else { "application/json" };
         call = call.header("A2A-Version", "1.0").header(ACCEPT, accepted);
         if let Some(id) = &request.last_event_id {
             call = call.header("Last-Event-ID", id);
         }
         if let Some(body) = &request.body {
-            call = call
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.clone());
+            call = call.header(CONTENT_TYPE, "application/json").body(body.clone());
         }
         if self.is_home(url) {
             call = call.headers(self.secrets.clone());
         }
-        let sent = if request.blocks {
-            call.send().await
-        } else {
-            in_time(url, call.send()).await?
-        };
+        let sent =
+            if request.blocks { call.send().await } else { in_time(url, call.send()).await? };
         sent.map_err(|error| Error::network(url, &error))
     }
 }
@@ -174,9 +149,8 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 pub(crate) async fn read_text(mut response: Response, limit: usize) -> Result<String, Error> {
     let url = response.url().clone();
     let mut body = Vec::new();
-    while let Some(chunk) = in_time(&url, response.chunk())
-        .await?
-        .map_err(|error| Error::network(&url, &error))?
+    while let Some(chunk) =
+        in_time(&url, response.chunk()).await?.map_err(|error| Error::network(&url, &error))?
     {
         if body.len() + chunk.len() > limit {
             return Err(too_large(limit));

@@ -37,12 +37,7 @@ pub(crate) struct Problem {
 
 impl Cause {
     pub(crate) fn because(self, detail: impl Into<String>, fix: impl Into<String>) -> Problem {
-        Problem {
-            cause: self,
-            field: None,
-            detail: detail.into(),
-            fix: fix.into(),
-        }
+        Problem { cause: self, field: None, detail: detail.into(), fix: fix.into() }
     }
 
     pub(crate) fn at(
@@ -51,10 +46,7 @@ impl Cause {
         detail: impl Into<String>,
         fix: impl Into<String>,
     ) -> Problem {
-        Problem {
-            field: Some(field.to_owned()),
-            ..self.because(detail, fix)
-        }
+        Problem { field: Some(field.to_owned()), ..self.because(detail, fix) }
     }
 
     fn describe(self) -> (StatusCode, &'static str, &'static str) {
@@ -63,11 +55,7 @@ impl Cause {
             Self::Malformed => (S::BAD_REQUEST, "malformed", "Unreadable request"),
             Self::Invalid => (S::UNPROCESSABLE_ENTITY, "invalid", "Invalid field"),
             Self::TooLarge => (S::PAYLOAD_TOO_LARGE, "too-large", "Too large"),
-            Self::Credential => (
-                S::UNPROCESSABLE_ENTITY,
-                "credential",
-                "Looks like a credential",
-            ),
+            Self::Credential => (S::UNPROCESSABLE_ENTITY, "credential", "Looks like a credential"),
             Self::Unauthenticated => (S::UNAUTHORIZED, "unauthenticated", "Identity needed"),
             Self::Forbidden => (S::FORBIDDEN, "forbidden", "Not allowed"),
             Self::NotFound => (S::NOT_FOUND, "not-found", "Not found"),

@@ -58,10 +58,7 @@ pub(crate) trait Word: Copy + 'static {
     fn parse(text: &str) -> Option<Self> {
         let bare = |text: &str| text.trim().replace([' ', '-', '_'], "").to_lowercase();
         let wanted = bare(text);
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|known| bare(known.word()) == wanted)
+        Self::ALL.iter().copied().find(|known| bare(known.word()) == wanted)
     }
 }
 
@@ -90,10 +87,7 @@ impl Time {
     }
 
     pub(crate) fn plus(self, duration: std::time::Duration) -> Self {
-        Self(
-            self.0
-                .saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX)),
-        )
+        Self(self.0.saturating_add(duration.as_millis().try_into().unwrap_or(i64::MAX)))
     }
 
     pub(crate) fn day(self) -> String {
@@ -119,9 +113,8 @@ impl Serialize for Time {
 
 impl<'de> Deserialize<'de> for Time {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let parsed: jiff::Timestamp = String::deserialize(deserializer)?
-            .parse()
-            .map_err(D::Error::custom)?;
+        let parsed: jiff::Timestamp =
+            String::deserialize(deserializer)?.parse().map_err(D::Error::custom)?;
         Ok(Self(parsed.as_millisecond()))
     }
 }
@@ -176,11 +169,7 @@ impl Tally {
 
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            worked,
-            did_not_work,
-            partially_worked,
-        } = self;
+        let Self { worked, did_not_work, partially_worked } = self;
         write!(
             f,
             "{worked} worked, {partially_worked} partially worked, {did_not_work} did not work"

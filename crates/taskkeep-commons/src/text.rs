@@ -122,10 +122,7 @@ pub(crate) fn json_line(value: &impl serde::Serialize) -> String {
     for character in json.chars() {
         if is_unsafe(character) {
             escaped.extend(
-                character
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}")),
+                character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")),
             );
         } else {
             escaped.push(character);
@@ -167,11 +164,7 @@ pub(crate) fn counted(count: impl Into<i64>, one: &str, many: &str) -> String {
 
 /// A Markdown block that nothing in `text` can close.
 pub(crate) fn markdown_block(text: &str) -> String {
-    let longest = text
-        .split(|character| character != '`')
-        .map(str::len)
-        .max()
-        .unwrap_or(0);
+    let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}text\n{}\n{fence}", visible(text))
 }
@@ -179,9 +172,7 @@ pub(crate) fn markdown_block(text: &str) -> String {
 /// One line of Markdown, for use after other text, that renders as `text`.
 pub(crate) fn markdown_line(text: &str) -> String {
     static MARKUP: LazyLock<Regex> = LazyLock::new(|| pattern(r"[\\`*_\[\]<>&#|~!$]"));
-    MARKUP
-        .replace_all(&visible(&one_line(text)), r"\$0")
-        .into_owned()
+    MARKUP.replace_all(&visible(&one_line(text)), r"\$0").into_owned()
 }
 
 pub(crate) fn url_encoded(text: &str) -> String {
@@ -225,10 +216,7 @@ mod tests {
         let hostile = "``` <b>x</b> [a](b) ![i](j) *c* __init__ ~~d~~ &amp; \\* ```` #";
         let cases = [
             (format!("# {}", markdown_line(hostile)), hostile.to_owned()),
-            (
-                markdown_block(&format!("````\n{hostile}")),
-                format!("````\n{hostile}\n"),
-            ),
+            (markdown_block(&format!("````\n{hostile}")), format!("````\n{hostile}\n")),
         ];
         for (markdown, expected) in cases {
             let events: Vec<_> =

@@ -84,11 +84,7 @@ impl ErrorKind {
 impl Error {
     /// An error that is no one field's fault.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self {
-            kind,
-            message: message.into(),
-            field: None,
-        }
+        Self { kind, message: message.into(), field: None }
     }
 
     /// A missing or wrong field.

@@ -21,11 +21,7 @@ pub fn from_json<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, Error> {
                 .map(|located| shortened(&located.path().to_string()));
         let problem = error.to_string();
         // The position counts from the start of `json`, which is often not what the user sent.
-        let problem = shortened(
-            problem
-                .rsplit_once(" at line ")
-                .map_or(&problem, |cut| cut.0),
-        );
+        let problem = shortened(problem.rsplit_once(" at line ").map_or(&problem, |cut| cut.0));
         match path {
             Some(path) => Error::invalid(path, problem),
             None => Error::new(ErrorKind::InvalidParams, problem),

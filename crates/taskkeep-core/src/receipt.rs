@@ -124,31 +124,17 @@ impl Receipt {
         if !task.status.state.is_terminal() {
             return Err(ReceiptError::NotTerminal(task.status.state));
         }
-        let input = Digests::of(
-            task.history
-                .first()
-                .ok_or(ReceiptError::Incomplete("history"))?,
-        );
+        let input = Digests::of(task.history.first().ok_or(ReceiptError::Incomplete("history"))?);
         let artifacts = task.artifacts.iter().map(|artifact| {
-            let Digests {
-                sha256,
-                exact_sha256,
-            } = Digests::of(artifact);
-            ArtifactDigest {
-                artifact_id: artifact.artifact_id.clone(),
-                sha256,
-                exact_sha256,
-            }
+            let Digests { sha256, exact_sha256 } = Digests::of(artifact);
+            ArtifactDigest { artifact_id: artifact.artifact_id.clone(), sha256, exact_sha256 }
         });
         Ok(Self {
             agent: agent.to_owned(),
             task_id: task.id.clone(),
             state: task.status.state,
             created_at,
-            ended_at: task
-                .status
-                .timestamp
-                .ok_or(ReceiptError::Incomplete("status timestamp"))?,
+            ended_at: task.status.timestamp.ok_or(ReceiptError::Incomplete("status timestamp"))?,
             input_sha256: input.sha256,
             input_exact_sha256: input.exact_sha256,
             artifacts: artifacts.collect(),
@@ -170,10 +156,7 @@ impl Receipt {
             URL_SAFE_NO_PAD.encode(to_json(&header)),
             URL_SAFE_NO_PAD.encode(to_json(self))
         );
-        format!(
-            "{signed}.{}",
-            URL_SAFE_NO_PAD.encode(key.sign(signed.as_bytes()))
-        )
+        format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key.sign(signed.as_bytes())))
     }
 
     /// Whether `task`, with its artifacts and whole history, is the one that this receipt describes.
@@ -201,11 +184,7 @@ impl Receipt {
                 self.artifacts.len()
             ));
         }
-        match self
-            .artifacts
-            .iter()
-            .zip(&actual.artifacts)
-            .find(|(signed, actual)| signed != actual)
+        match self.artifacts.iter().zip(&actual.artifacts).find(|(signed, actual)| signed != actual)
         {
             Some((signed, _)) => differ(&format!("the artifact {:?}", signed.artifact_id)),
             None => Ok(()),
@@ -220,9 +199,8 @@ pub fn verify(jws: &str) -> Result<(Receipt, String), ReceiptError> {
         return Err(Malformed("a receipt is three parts joined by dots"));
     };
     let signed = &jws[..header.len() + 1 + claims.len()];
-    let header: Header = decode(header).ok_or(Malformed(
-        "its header is not JSON with alg, typ, kid and jwk",
-    ))?;
+    let header: Header =
+        decode(header).ok_or(Malformed("its header is not JSON with alg, typ, kid and jwk"))?;
     if header.alg != ALGORITHM || header.typ != TYPE || header.crit.is_some() {
         return Err(Malformed(
             "its header must have alg EdDSA, typ taskkeep-receipt+jws and no crit",
@@ -237,9 +215,7 @@ pub fn verify(jws: &str) -> Result<(Receipt, String), ReceiptError> {
     if key_id != header.kid {
         return Err(Malformed("its kid is not the thumbprint of its key"));
     }
-    let signature = URL_SAFE_NO_PAD
-        .decode(signature)
-        .map_err(|_| ReceiptError::BadSignature)?;
+    let signature = URL_SAFE_NO_PAD.decode(signature).map_err(|_| ReceiptError::BadSignature)?;
     UnparsedPublicKey::new(&ED25519, key)
         .verify(signed.as_bytes(), &signature)
         .map_err(|_| ReceiptError::BadSignature)?;

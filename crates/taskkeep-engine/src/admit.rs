@@ -49,12 +49,7 @@ impl Service {
         caller: &Caller,
         request: SendMessageRequest,
     ) -> Result<Admitted, Error> {
-        let SendMessageRequest {
-            message,
-            configuration,
-            metadata,
-            ..
-        } = request;
+        let SendMessageRequest { message, configuration, metadata, .. } = request;
         let mut message = message.ok_or_else(|| Error::invalid("message", "is required"))?;
         message.validate()?;
         self.check_against_card(caller, &message)?;
@@ -62,11 +57,7 @@ impl Service {
             return Err(shutting_down());
         }
         let scope = self.scope(caller);
-        let key = self
-            .node
-            .settings
-            .dedup
-            .then(|| request_key(&scope, &message));
+        let key = self.node.settings.dedup.then(|| request_key(&scope, &message));
         let options = notes::Options {
             accepted_output_modes: configuration.accepted_output_modes,
             metadata,
@@ -78,46 +69,24 @@ impl Service {
             let task_id = message.task_id.clone();
             let webhook = self.webhook_for_answer(caller, &task_id, webhook).await?;
             let (command, notes) = (Command::Answer(message), vec![options.to_note()]);
-            return self
-                .amend(Amendment {
-                    scope,
-                    task_id,
-                    command,
-                    key,
-                    notes,
-                    webhook,
-                })
-                .await;
+            return self.amend(Amendment { scope, task_id, command, key, notes, webhook }).await;
         }
         message.task_id = Uuid::now_v7().to_string();
         let webhook = webhook
-            .map(|config| {
-                self.node
-                    .seal_webhook(caller, &message.task_id, config, 1, true)
-            })
+            .map(|config| self.node.seal_webhook(caller, &message.task_id, config, 1, true))
             .transpose()?;
         if message.context_id.is_empty() {
             message.context_id = Uuid::now_v7().to_string();
         }
         let (respond, response) = oneshot::channel();
-        let opening = Opening {
-            scope,
-            message,
-            options,
-        };
-        let intake = Intake {
-            key,
-            webhook,
-            respond,
-        };
+        let opening = Opening { scope, message, options };
+        let intake = Intake { key, webhook, respond };
         let service = self.clone();
         match self.spec().style {
-            Style::Task => self
-                .node
-                .spawn_turn(run::new_task(service, opening, intake)),
-            Style::Hybrid | Style::Message => self
-                .node
-                .spawn_turn(service.admit_undecided(opening, intake)),
+            Style::Task => self.node.spawn_turn(run::new_task(service, opening, intake)),
+            Style::Hybrid | Style::Message => {
+                self.node.spawn_turn(service.admit_undecided(opening, intake))
+            }
         }
         response.await.map_err(|_| shutting_down())?
     }
@@ -129,23 +98,14 @@ impl Service {
         let prepared = async {
             if let Some(key) = intake.key {
                 first = Some(FirstOfItsKind::wait(&self, key).await);
-                if let Some(handled) = node
-                    .store
-                    .handled(key)
-                    .await
-                    .map_err(|error| node.report(error))?
+                if let Some(handled) =
+                    node.store.handled(key).await.map_err(|error| node.report(error))?
                 {
                     return Ok(Err(handled));
                 }
             }
-            let slot = self
-                .slots
-                .take_for(&opening.scope.owner, node.settings.max_queued);
-            node.closing
-                .run_until_cancelled(slot)
-                .await
-                .ok_or_else(shutting_down)?
-                .map(Ok)
+            let slot = self.slots.take_for(&opening.scope.owner, node.settings.max_queued);
+            node.closing.run_until_cancelled(slot).await.ok_or_else(shutting_down)?.map(Ok)
         };
         match prepared.await {
             Ok(Ok(slot)) => run::undecided(self.clone(), opening, intake, slot, first).await,
@@ -156,21 +116,13 @@ impl Service {
 
     pub(crate) async fn amend(self: &Arc<Self>, amendment: Amendment) -> Result<Admitted, Error> {
         let (respond, response) = oneshot::channel();
-        self.node
-            .spawn_turn(self.clone().commit_amendment(amendment, respond));
+        self.node.spawn_turn(self.clone().commit_amendment(amendment, respond));
         response.await.map_err(|_| shutting_down())?
     }
 
     async fn commit_amendment(self: Arc<Self>, amendment: Amendment, respond: Respond) {
         let node = &self.node;
-        let Amendment {
-            scope,
-            task_id,
-            command,
-            key,
-            notes,
-            webhook,
-        } = amendment;
+        let Amendment { scope, task_id, command, key, notes, webhook } = amendment;
         let may_start = command != Command::Cancel && !node.closing.is_cancelled();
         let slot = may_start.then(|| self.slots.try_take()).flatten();
         let (start, policy, now) = (slot.is_some(), self.spec().policy, node.now());
@@ -185,21 +137,12 @@ impl Service {
             if start {
                 events.extend(record.apply(Command::Start, &policy, now)?);
             }
-            let clear = if record.state.is_terminal() {
-                Clear::Prefix("")
-            } else {
-                Clear::Nothing
-            };
+            let clear = if record.state.is_terminal() { Clear::Prefix("") } else { Clear::Nothing };
             let webhook = webhook.map(|mut webhook| {
                 webhook.delivery.next = seq;
                 webhook
             });
-            Ok(Some(Change {
-                notes,
-                clear,
-                webhook,
-                ..Change::new(record, events)
-            }))
+            Ok(Some(Change { notes, clear, webhook, ..Change::new(record, events) }))
         };
         let mut feed = node.hub.follow(&task_id);
         let (change, fence) = match node.store.amend(&task_id, key, Box::new(decide)).await {
@@ -215,10 +158,7 @@ impl Service {
         };
         self.announce(&change, fence);
         let Change { record, events, .. } = *change;
-        let _ = respond.send(Ok(Admitted::Amended(
-            task_id,
-            record.seq + 1 - events.len() as u64,
-        )));
+        let _ = respond.send(Ok(Admitted::Amended(task_id, record.seq + 1 - events.len() as u64)));
         if let Some(slot) = slot.filter(|_| record.phase == Phase::Running) {
             feed.hold(fence.epoch);
             drop(events);
@@ -242,11 +182,8 @@ impl Service {
 
     fn check_against_card(&self, caller: &Caller, message: &Message) -> Result<(), Error> {
         let card = &self.spec().card;
-        let mut required = card
-            .capabilities
-            .extensions
-            .iter()
-            .filter(|extension| extension.required);
+        let mut required =
+            card.capabilities.extensions.iter().filter(|extension| extension.required);
         if let Some(missing) =
             required.find(|extension| !caller.extensions.contains(&extension.uri))
         {
@@ -262,10 +199,7 @@ impl Service {
                 kind: ErrorKind::ContentTypeNotSupported,
                 ..Error::invalid(
                     format!("message.parts[{at}].mediaType"),
-                    format!(
-                        "this agent accepts only {}",
-                        card.default_input_modes.join(", ")
-                    ),
+                    format!("this agent accepts only {}", card.default_input_modes.join(", ")),
                 )
             }),
         }
@@ -283,18 +217,10 @@ impl FirstOfItsKind {
     async fn wait(service: &Arc<Service>, key: RequestKey) -> Self {
         let (release, own) = watch::channel(());
         loop {
-            let mut first = service
-                .undecided
-                .lock()
-                .entry(key)
-                .or_insert_with(|| own.clone())
-                .clone();
+            let mut first =
+                service.undecided.lock().entry(key).or_insert_with(|| own.clone()).clone();
             if first.same_channel(&own) {
-                return Self {
-                    service: service.clone(),
-                    key,
-                    _release: release,
-                };
+                return Self { service: service.clone(), key, _release: release };
             }
             let _ = first.changed().await;
         }

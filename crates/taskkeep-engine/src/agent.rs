@@ -89,17 +89,9 @@ impl AgentSpec {
 
     /// Refuses a name that could not be a path segment of its own.
     pub fn check_name(name: &str) -> Result<(), String> {
-        const RESERVED: [&str; 6] = [
-            "console",
-            "extendedAgentCard",
-            "healthz",
-            "metrics",
-            "readyz",
-            "tasks",
-        ];
-        let plain = name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        const RESERVED: [&str; 6] =
+            ["console", "extendedAgentCard", "healthz", "metrics", "readyz", "tasks"];
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         if !plain || !(1..=64).contains(&name.len()) {
             return Err(format!(
                 "the agent name {name:?} is used in URLs, so it must be 1 to 64 letters, digits, - or _"

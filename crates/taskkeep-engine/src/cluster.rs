@@ -39,18 +39,12 @@ pub(crate) async fn follow_other_nodes(node: Arc<Node>, services: Vec<Arc<Servic
     let mut next_poll = Instant::now();
     loop {
         let mut ids = BTreeSet::new();
-        let mut wake = timeout_at(next_poll, wakes.recv())
-            .await
-            .ok()
-            .and_then(Result::ok);
+        let mut wake = timeout_at(next_poll, wakes.recv()).await.ok().and_then(Result::ok);
         while let Some(news) = wake {
             match news {
                 Wake::Task(id) if node.hub.is_followed(&id) => drop(ids.insert(id)),
                 Wake::Queue(agent) => {
-                    for service in services
-                        .iter()
-                        .filter(|service| service.spec().name == agent)
-                    {
+                    for service in services.iter().filter(|service| service.spec().name == agent) {
                         service.lane(Lane::Turns).notify_one();
                     }
                 }
@@ -65,27 +59,14 @@ pub(crate) async fn follow_other_nodes(node: Arc<Node>, services: Vec<Arc<Servic
         }
         if !ids.is_empty() {
             let probed = node.store.probe(ids.into_iter().collect()).await;
-            for (id, seq, epoch) in probed
-                .map_err(|error| node.report(error))
-                .unwrap_or_default()
-            {
-                node.hub.publish(
-                    &id,
-                    Latest {
-                        seq,
-                        epoch,
-                        events: None,
-                    },
-                );
+            for (id, seq, epoch) in probed.map_err(|error| node.report(error)).unwrap_or_default() {
+                node.hub.publish(&id, Latest { seq, epoch, events: None });
             }
         }
         if polling {
             // However many streams are open, polling takes a small share of the time.
             next_poll = Instant::now()
-                + node
-                    .nap(None)
-                    .max(10 * started.elapsed())
-                    .min(Duration::from_secs(2));
+                + node.nap(None).max(10 * started.elapsed()).min(Duration::from_secs(2));
         }
     }
 }

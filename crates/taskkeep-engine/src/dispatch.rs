@@ -11,11 +11,7 @@ const MAX_CLAIM: usize = 256;
 
 pub(crate) async fn run(service: Arc<Service>, lane: Lane) {
     let closing = service.node.closing.clone();
-    while closing
-        .run_until_cancelled(round(&service, lane))
-        .await
-        .is_some()
-    {}
+    while closing.run_until_cancelled(round(&service, lane)).await.is_some() {}
 }
 
 async fn round(service: &Arc<Service>, lane: Lane) {
@@ -24,10 +20,7 @@ async fn round(service: &Arc<Service>, lane: Lane) {
         Lane::Turns => slots.vacancies().await.min(MAX_CLAIM),
         Lane::Deadlines => MAX_CLAIM,
     };
-    let claim = || {
-        node.store
-            .claim(&service.spec().name, lane, node.now(), limit as u32)
-    };
+    let claim = || node.store.claim(&service.spec().name, lane, node.now(), limit as u32);
     let Ok(claimed) = node.persist(claim).await else {
         return tokio::time::sleep(node.nap(None)).await;
     };

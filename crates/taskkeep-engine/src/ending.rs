@@ -49,10 +49,7 @@ pub struct Ending {
 
 impl Ending {
     pub(crate) fn new(kind: Kind) -> Self {
-        Self {
-            kind,
-            checkpoint: None,
-        }
+        Self { kind, checkpoint: None }
     }
 
     pub(crate) fn crash(cause: Cause, reason: impl Into<String>) -> Self {
@@ -107,9 +104,6 @@ impl Ending {
 
     /// Saves `state` for the next turn, in the same commit as the ending.
     pub fn checkpoint(self, state: &impl Serialize) -> serde_json::Result<Self> {
-        Ok(Self {
-            checkpoint: Some(Json::new(state)?),
-            ..self
-        })
+        Ok(Self { checkpoint: Some(Json::new(state)?), ..self })
     }
 }

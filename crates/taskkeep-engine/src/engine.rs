@@ -84,10 +84,7 @@ impl Engine {
     ) -> Result<Self, StartError> {
         for (position, agent) in agents.iter().enumerate() {
             AgentSpec::check_name(&agent.name).map_err(StartError::Setup)?;
-            if agents[..position]
-                .iter()
-                .any(|earlier| earlier.name == agent.name)
-            {
+            if agents[..position].iter().any(|earlier| earlier.name == agent.name) {
                 let name = &agent.name;
                 return Err(StartError::Setup(format!(
                     "two agents are named {name:?}; rename one"
@@ -95,23 +92,15 @@ impl Engine {
             }
         }
         let fingerprint = keys.fingerprint.to_vec();
-        if store
-            .setting(
-                "secret fingerprint",
-                fingerprint,
-                settings.accept_new_secret,
-            )
-            .await?
+        if store.setting("secret fingerprint", fingerprint, settings.accept_new_secret).await?
             != keys.fingerprint
         {
             return Err(StartError::WrongSecret);
         }
         let node = Arc::new(Node::new(store, keys, settings));
         let outbox = Outbox::new(node.clone())?;
-        let services: Vec<_> = agents
-            .into_iter()
-            .map(|agent| Service::new(node.clone(), agent))
-            .collect();
+        let services: Vec<_> =
+            agents.into_iter().map(|agent| Service::new(node.clone(), agent)).collect();
         for service in &services {
             for lane in [Lane::Turns, Lane::Deadlines] {
                 node.spawn(dispatch::run(service.clone(), lane));
@@ -161,10 +150,7 @@ impl Engine {
         node.halting.cancel();
         let _ = tokio::time::timeout(HALT_TIME, node.turns.wait()).await;
         self.stop();
-        let pools = self
-            .services
-            .iter()
-            .filter_map(|service| service.spec().pool.as_ref());
+        let pools = self.services.iter().filter_map(|service| service.spec().pool.as_ref());
         futures_util::future::join_all(pools.map(|pool| pool.close())).await;
     }
 

@@ -51,23 +51,15 @@ impl Hub {
         let latest = if tasks.closed {
             watch::channel(Latest::default()).1
         } else {
-            let task = tasks
-                .followed
-                .entry(id.clone())
-                .or_insert_with(|| Followed {
-                    latest: watch::Sender::default(),
-                    feeds: 0,
-                    held: None,
-                });
+            let task = tasks.followed.entry(id.clone()).or_insert_with(|| Followed {
+                latest: watch::Sender::default(),
+                feeds: 0,
+                held: None,
+            });
             task.feeds += 1;
             task.latest.subscribe()
         };
-        Feed {
-            hub: self.clone(),
-            id,
-            latest,
-            held: None,
-        }
+        Feed { hub: self.clone(), id, latest, held: None }
     }
 
     /// News may come out of order, so only what is newer counts.
@@ -88,13 +80,7 @@ impl Hub {
 
     /// Stops the turn that holds the task in `epoch`.
     pub(crate) fn end_epoch(&self, id: &str, epoch: i64) {
-        self.publish(
-            id,
-            Latest {
-                epoch: epoch + 1,
-                ..Latest::default()
-            },
-        );
+        self.publish(id, Latest { epoch: epoch + 1, ..Latest::default() });
     }
 
     pub(crate) fn is_followed(&self, id: &str) -> bool {
@@ -102,30 +88,20 @@ impl Hub {
     }
 
     pub(crate) fn followed(&self) -> Vec<String> {
-        self.tasks
-            .lock()
-            .followed
-            .keys()
-            .map(|id| id.to_string())
-            .collect()
+        self.tasks.lock().followed.keys().map(|id| id.to_string()).collect()
     }
 
     /// The tasks that this node holds, each with its epoch.
     pub(crate) fn held(&self) -> Vec<(String, i64)> {
         let tasks = self.tasks.lock();
-        let held = tasks
-            .followed
-            .iter()
-            .filter_map(|(id, task)| Some((id.to_string(), task.held?)));
+        let held =
+            tasks.followed.iter().filter_map(|(id, task)| Some((id.to_string(), task.held?)));
         held.collect()
     }
 
     /// Ends every feed.
     pub(crate) fn close(&self) {
-        *self.tasks.lock() = Tasks {
-            closed: true,
-            ..Tasks::default()
-        };
+        *self.tasks.lock() = Tasks { closed: true, ..Tasks::default() };
     }
 }
 

@@ -28,12 +28,8 @@ impl Keys {
         let root = Salt::new(HKDF_SHA256, b"taskkeep").extract(secret);
         let derive = |purpose: &[u8]| {
             let mut key = [0; 32];
-            let filled = root
-                .expand(&[purpose], HKDF_SHA256)
-                .and_then(|okm| okm.fill(&mut key));
-            filled
-                .map(|()| key)
-                .expect("HKDF gives one hash's length of output")
+            let filled = root.expand(&[purpose], HKDF_SHA256).and_then(|okm| okm.fill(&mut key));
+            filled.map(|()| key).expect("HKDF gives one hash's length of output")
         };
         Ok(Self {
             sealing: RandomizedNonceKey::new(&AES_256_GCM, &derive(b"seal"))
@@ -52,14 +48,8 @@ impl Keys {
     /// Encrypts `plain` so that it opens only for this task.
     pub(crate) fn seal(&self, task_id: &str, plain: &[u8]) -> Vec<u8> {
         let mut sealed = plain.to_vec();
-        let nonce = self
-            .sealing
-            .seal_in_place_append_tag(Aad::from(task_id), &mut sealed);
-        sealed.extend(
-            nonce
-                .expect("the system has a source of randomness")
-                .as_ref(),
-        );
+        let nonce = self.sealing.seal_in_place_append_tag(Aad::from(task_id), &mut sealed);
+        sealed.extend(nonce.expect("the system has a source of randomness").as_ref());
         sealed
     }
 
@@ -67,10 +57,7 @@ impl Keys {
     pub(crate) fn open(&self, task_id: &str, sealed: &[u8]) -> Option<Vec<u8>> {
         let (body, nonce) = sealed.split_last_chunk::<NONCE_LEN>()?;
         let (mut body, nonce) = (body.to_vec(), Nonce::assume_unique_for_key(*nonce));
-        let plain = self
-            .sealing
-            .open_in_place(nonce, Aad::from(task_id), &mut body)
-            .ok()?;
+        let plain = self.sealing.open_in_place(nonce, Aad::from(task_id), &mut body).ok()?;
         Some(plain.to_vec())
     }
 }

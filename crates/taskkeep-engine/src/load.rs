@@ -50,11 +50,7 @@ impl Node {
         upto: u64,
         artifacts: bool,
     ) -> Result<Option<Loaded>, StoreError> {
-        let mut query = LogQuery {
-            after: None,
-            upto,
-            chunks: artifacts,
-        };
+        let mut query = LogQuery { after: None, upto, chunks: artifacts };
         let Some(mut reading) = self.store.read(id, query).await? else {
             return Ok(None);
         };
@@ -68,17 +64,13 @@ impl Node {
         loop {
             for page in &reading.pages {
                 replayed += page.body.len();
-                for (_, event) in page
-                    .events()?
-                    .filter(|(seq, _)| (from + 1..=query.upto).contains(seq))
+                for (_, event) in
+                    page.events()?.filter(|(seq, _)| (from + 1..=query.upto).contains(seq))
                 {
                     if artifacts || !matches!(event, Event::Chunk(_)) {
                         fold.apply(event);
                         let task = fold.task();
-                        said.resize(
-                            task.history.len(),
-                            task.status.timestamp.unwrap_or_default(),
-                        );
+                        said.resize(task.history.len(), task.status.timestamp.unwrap_or_default());
                     }
                 }
                 query.after = Some(page.last);
@@ -94,24 +86,12 @@ impl Node {
         // Saving only when it halves the next read keeps all snapshots' cost below the log's.
         let cost = replayed.max((query.upto - from) as usize * EVENT_BYTES);
         if cost > WASTED_BYTES && cost > WASTED_BYTES + 2 * worth(fold.task()) {
-            let body = to_json(&Folded {
-                task: fold.task(),
-                said: &said,
-            })
-            .into_bytes();
+            let body = to_json(&Folded { task: fold.task(), said: &said }).into_bytes();
             let (store, id) = (self.store.clone(), id.to_owned());
-            let snapshot = Snapshot {
-                seq: query.upto,
-                body,
-            };
+            let snapshot = Snapshot { seq: query.upto, body };
             self.spawn(async move { drop(store.save_snapshot(&id, artifacts, snapshot).await) });
         }
-        Ok(Some(Loaded {
-            record: reading.record,
-            fold,
-            upto: query.upto,
-            said,
-        }))
+        Ok(Some(Loaded { record: reading.record, fold, upto: query.upto, said }))
     }
 
     /// The task, if it is in `scope`.
@@ -121,26 +101,14 @@ impl Node {
         id: &str,
         upto: u64,
     ) -> Result<Loaded, Error> {
-        let loaded = self
-            .load(id, upto, true)
-            .await
-            .map_err(|error| self.report(error))?;
-        loaded
-            .filter(|loaded| loaded.record.scope == *scope)
-            .ok_or_else(Error::task_not_found)
+        let loaded = self.load(id, upto, true).await.map_err(|error| self.report(error))?;
+        loaded.filter(|loaded| loaded.record.scope == *scope).ok_or_else(Error::task_not_found)
     }
 
     /// The task's record alone.
     pub(crate) async fn record(&self, id: &str) -> Result<Option<Record>, StoreError> {
-        let nothing = LogQuery {
-            upto: 0,
-            ..LogQuery::after(0)
-        };
-        Ok(self
-            .store
-            .read(id, nothing)
-            .await?
-            .map(|reading| reading.record))
+        let nothing = LogQuery { upto: 0, ..LogQuery::after(0) };
+        Ok(self.store.read(id, nothing).await?.map(|reading| reading.record))
     }
 
     pub(crate) async fn context(
@@ -149,29 +117,16 @@ impl Node {
         id: &str,
         own: &Message,
     ) -> Result<Context, Error> {
-        let filter = Filter {
-            context: Some(id.to_owned()),
-            ..Filter::all(scope.clone())
-        };
-        let mut records = self
-            .persist(|| self.store.list(filter.clone()))
-            .await?
-            .records;
+        let filter = Filter { context: Some(id.to_owned()), ..Filter::all(scope.clone()) };
+        let mut records = self.persist(|| self.store.list(filter.clone())).await?.records;
         records.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
         let exchanges = self.persist(|| self.store.exchanges(scope, id)).await?;
         let mut messages: Vec<(Timestamp, Message)> = (exchanges.into_iter())
-            .flat_map(|exchange| {
-                [
-                    (exchange.at, exchange.request),
-                    (exchange.at, exchange.reply),
-                ]
-            })
+            .flat_map(|exchange| [(exchange.at, exchange.request), (exchange.at, exchange.reply)])
             .collect();
         let (mut tasks, mut weight) = (Vec::new(), 0);
         for record in records {
-            let Some(loaded) = self
-                .persist(|| self.load(&record.id, record.seq, true))
-                .await?
+            let Some(loaded) = self.persist(|| self.load(&record.id, record.seq, true)).await?
             else {
                 continue;
             };
@@ -199,10 +154,6 @@ impl Node {
 
 /// About what it would cost to replay a log that held nothing but this task's content.
 fn worth(task: &Task) -> usize {
-    let parts: usize = task
-        .artifacts
-        .iter()
-        .map(|artifact| artifact.parts.len())
-        .sum();
+    let parts: usize = task.artifacts.iter().map(|artifact| artifact.parts.len()).sum();
     task.weight() + (parts + 4 * task.history.len()) * EVENT_BYTES
 }

@@ -59,11 +59,7 @@ impl Node {
     /// How long a loop over the store may sleep, given when its next work is due.
     pub(crate) fn nap(&self, next_due: Option<Timestamp>) -> Duration {
         // Other nodes' wake-ups may be lost. Alone, only a jump of the clock has to be caught.
-        let longest = Duration::from_millis(if self.store.lease().is_some() {
-            250
-        } else {
-            5000
-        });
+        let longest = Duration::from_millis(if self.store.lease().is_some() { 250 } else { 5000 });
         next_due.map_or(longest, |due| due.since(self.now()).min(longest))
     }
 

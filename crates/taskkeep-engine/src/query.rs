@@ -20,10 +20,8 @@ const MAX_PAGE_BYTES: usize = 32 << 20;
 impl Service {
     /// `GetTask`.
     pub async fn get(&self, caller: &Caller, request: &GetTaskRequest) -> Result<Task, Error> {
-        let loaded = self
-            .node
-            .load_in(&self.scope(caller), required("id", &request.id)?, u64::MAX)
-            .await?;
+        let loaded =
+            self.node.load_in(&self.scope(caller), required("id", &request.id)?, u64::MAX).await?;
         let mut task = loaded.fold.into_task();
         task.trim_history(request.history_length);
         Ok(task)
@@ -31,14 +29,8 @@ impl Service {
 
     /// What the state machine knows of one of the caller's tasks.
     pub async fn record(&self, caller: &Caller, id: &str) -> Result<Record, Error> {
-        let record = self
-            .node
-            .record(id)
-            .await
-            .map_err(|error| self.node.report(error))?;
-        record
-            .filter(|record| record.scope == self.scope(caller))
-            .ok_or_else(Error::task_not_found)
+        let record = self.node.record(id).await.map_err(|error| self.node.report(error))?;
+        record.filter(|record| record.scope == self.scope(caller)).ok_or_else(Error::task_not_found)
     }
 
     /// `SubscribeToTask`. With `last_event_id` it starts with the task as of that event.
@@ -53,10 +45,7 @@ impl Service {
         let loaded = self.node.load_in(&self.scope(caller), id, from).await?;
         let (Record { seq, state, .. }, task) = (loaded.record, loaded.fold.into_task());
         if last_event_id.is_some_and(|last| last > seq) {
-            return Err(Error::invalid(
-                "Last-Event-ID",
-                format!("the task's last event is {seq}"),
-            ));
+            return Err(Error::invalid("Last-Event-ID", format!("the task's last event is {seq}")));
         }
         if last_event_id.is_none() && task.status.state.is_terminal() {
             let problem = format!(
@@ -78,10 +67,7 @@ impl Service {
         let node = &self.node;
         let page_size = request.page_size.map_or(DEFAULT_PAGE_SIZE, |size| size.0);
         if !(1..=MAX_PAGE_SIZE).contains(&page_size) {
-            return Err(Error::invalid(
-                "pageSize",
-                format!("must be from 1 to {MAX_PAGE_SIZE}"),
-            ));
+            return Err(Error::invalid("pageSize", format!("must be from 1 to {MAX_PAGE_SIZE}")));
         }
         let filter = Filter {
             scope: self.scope(caller),
@@ -91,11 +77,7 @@ impl Service {
             cursor: read_token(&request.page_token)?,
             limit: page_size + 1,
         };
-        let listing = node
-            .store
-            .list(filter)
-            .await
-            .map_err(|error| node.report(error))?;
+        let listing = node.store.list(filter).await.map_err(|error| node.report(error))?;
 
         // Each is read as of the listing, so that it matches the filter and its place.
         let load = |position: usize| {
@@ -148,8 +130,5 @@ fn read_token(token: &str) -> Result<Option<Cursor>, Error> {
     let json = URL_SAFE_NO_PAD.decode(token).unwrap_or_default();
     let (updated, id) = serde_json::from_slice(&json)
         .map_err(|_| Error::invalid("pageToken", "is not a nextPageToken from this server"))?;
-    Ok(Some(Cursor {
-        updated: Timestamp::from_micros(updated),
-        id,
-    }))
+    Ok(Some(Cursor { updated: Timestamp::from_micros(updated), id }))
 }

@@ -20,10 +20,7 @@ use crate::{
 
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "the large variant is the usual one"
-)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 enum Opened {
     Reply(Message),
     Task(Fold, Watch),
@@ -37,10 +34,8 @@ impl Service {
         request: SendMessageRequest,
     ) -> Result<SendMessageResponse, Error> {
         let configuration = &request.configuration;
-        let (history_length, blocking) = (
-            configuration.history_length,
-            !configuration.return_immediately,
-        );
+        let (history_length, blocking) =
+            (configuration.history_length, !configuration.return_immediately);
         let (mut fold, mut watch) = match self.open(caller, request, false).await? {
             Opened::Reply(message) => return Ok(SendMessageResponse::Message(message)),
             Opened::Task(fold, watch) => (fold, watch),
@@ -92,13 +87,8 @@ impl Service {
             ));
         }
         let sealed = self.node.keys.seal(id, credential.0.as_bytes());
-        self.command(
-            caller,
-            id,
-            Command::Authorize,
-            vec![(notes::CREDENTIAL.into(), Some(sealed))],
-        )
-        .await
+        self.command(caller, id, Command::Authorize, vec![(notes::CREDENTIAL.into(), Some(sealed))])
+            .await
     }
 
     async fn command(
@@ -118,12 +108,7 @@ impl Service {
             webhook: None,
         };
         self.amend(amendment).await?;
-        Ok(self
-            .node
-            .load_in(&scope, id, u64::MAX)
-            .await?
-            .fold
-            .into_task())
+        Ok(self.node.load_in(&scope, id, u64::MAX).await?.fold.into_task())
     }
 
     /// Admits the message, and starts to follow its task. If it is a duplicate, `replay` follows

@@ -59,10 +59,7 @@ impl Service {
     }
 
     pub(crate) fn scope(&self, caller: &Caller) -> Scope {
-        Scope {
-            owner: caller.owner.clone(),
-            agent: self.spec.name.clone(),
-        }
+        Scope { owner: caller.owner.clone(), agent: self.spec.name.clone() }
     }
 
     /// Notified when there may be something new to claim.
@@ -73,11 +70,8 @@ impl Service {
     /// The one place where a change becomes visible on this node, so it is called after its commit.
     pub(crate) fn announce(&self, change: &Change, fence: Fence) {
         let record = &change.record;
-        let latest = Latest {
-            seq: record.seq,
-            events: Some(change.events.clone()),
-            epoch: fence.epoch,
-        };
+        let latest =
+            Latest { seq: record.seq, events: Some(change.events.clone()), epoch: fence.epoch };
         self.node.hub.publish(&record.id, latest);
         log_states(change);
         match record.phase {

@@ -42,11 +42,7 @@ impl Slots {
     }
 
     pub(crate) async fn take(&self) -> Slot {
-        self.free
-            .clone()
-            .acquire_owned()
-            .await
-            .expect("the semaphore is never closed")
+        self.free.clone().acquire_owned().await.expect("the semaphore is never closed")
     }
 
     /// Waits for a slot for a message that has no task.
@@ -55,12 +51,7 @@ impl Slots {
             return Ok(slot);
         }
         let limit = max_queued.min(MAX_WAITING_MESSAGES);
-        let line = self
-            .lines
-            .lock()
-            .entry(owner.to_owned())
-            .or_default()
-            .clone();
+        let line = self.lines.lock().entry(owner.to_owned()).or_default().clone();
         // Two references are not waiters: the map's, and this one.
         let slot = if Arc::strong_count(&line) as u64 - 2 < limit {
             let _first_in_line = line.lock().await;

@@ -29,18 +29,10 @@ impl Span {
             KeyValue::new("taskkeep.agent", agent.to_owned()),
             KeyValue::new("taskkeep.task", input.task_id.clone()),
             KeyValue::new("taskkeep.context", input.context_id.clone()),
-            KeyValue::new(
-                "taskkeep.reason",
-                format!("{:?}", input.reason).to_lowercase(),
-            ),
+            KeyValue::new("taskkeep.reason", format!("{:?}", input.reason).to_lowercase()),
             KeyValue::new("taskkeep.attempt", i64::from(input.attempt)),
         ];
-        Self::start(
-            "turn",
-            SpanKind::Internal,
-            attributes,
-            &mut input.traceparent,
-        )
+        Self::start("turn", SpanKind::Internal, attributes, &mut input.traceparent)
     }
 
     /// Marks the span as failed.

@@ -139,8 +139,7 @@ impl Turn {
 
     /// Reports progress. For a hybrid agent, this is how to commit to a task.
     pub async fn status(&self, note: impl IntoParts) -> Result<(), Stopped> {
-        self.act(Act::Progress(note.into_parts(), Metadata::new()))
-            .await
+        self.act(Act::Progress(note.into_parts(), Metadata::new())).await
     }
 
     /// Streams text, by appending it to the artifact `output`.
@@ -151,22 +150,12 @@ impl Turn {
     /// Appends to an artifact, which is made if it is new.
     pub async fn append(&self, artifact_id: &str, part: Part) -> Result<(), Stopped> {
         let artifact = Artifact::new(artifact_id, part);
-        self.chunk(Chunk {
-            artifact,
-            append: true,
-            last_chunk: false,
-        })
-        .await
+        self.chunk(Chunk { artifact, append: true, last_chunk: false }).await
     }
 
     /// Delivers a whole artifact, in place of any with the same id.
     pub async fn artifact(&self, artifact: Artifact) -> Result<(), Stopped> {
-        self.chunk(Chunk {
-            artifact,
-            append: false,
-            last_chunk: true,
-        })
-        .await
+        self.chunk(Chunk { artifact, append: false, last_chunk: true }).await
     }
 
     /// Writes to an artifact, with every choice left open.
@@ -185,8 +174,7 @@ impl Turn {
             );
         }
         let (stored, on_disk) = oneshot::channel();
-        self.act(Act::Checkpoint(Json::new(state)?, Some(stored)))
-            .await?;
+        self.act(Act::Checkpoint(Json::new(state)?, Some(stored))).await?;
         Ok(on_disk.await.map_err(|_| Stopped)?)
     }
 
@@ -215,15 +203,11 @@ impl Turn {
                 // A step around this one is skipped as a whole, so it owns this output too.
                 let _ = STEP_OUTPUT.try_with(|outer| outer.borrow_mut().extend_from_slice(&chunks));
                 let result = result.inspect_err(|_| _ = self.0.steps_taken.lock().remove(name))?;
-                SavedStep {
-                    value: Json::new(&result)?,
-                    chunks,
-                }
+                SavedStep { value: Json::new(&result)?, chunks }
             }
         };
         let (value, (stored, on_disk)) = (step.value.clone(), oneshot::channel());
-        self.act(Act::Step(name.to_owned(), step, Some(stored)))
-            .await?;
+        self.act(Act::Step(name.to_owned(), step, Some(stored))).await?;
         on_disk.await.map_err(|_| Stopped)?;
         Ok(value.parse()?)
     }
@@ -238,10 +222,7 @@ impl Turn {
 
     /// Everything that has been said and done in this context.
     pub async fn read_context(&self) -> Result<Context, Error> {
-        self.0
-            .node
-            .context(&self.0.scope, &self.context_id, &self.message)
-            .await
+        self.0.node.context(&self.0.scope, &self.context_id, &self.message).await
     }
 
     /// Why the turn was told to stop, if it was. A `Drop` guard can ask this.
@@ -282,12 +263,7 @@ impl Turn {
     /// Queues an act, with the room that it takes until [`Self::stored`] gives that back.
     pub(crate) async fn act(&self, act: Act) -> Result<(), Stopped> {
         let weight = act.weight().min(UNSTORED_BYTES as usize) as u32;
-        self.0
-            .room
-            .acquire_many(weight)
-            .await
-            .map_err(|_| Stopped)?
-            .forget();
+        self.0.room.acquire_many(weight).await.map_err(|_| Stopped)?.forget();
         self.0.acts.send((act, weight)).map_err(|_| Stopped)
     }
 

@@ -67,32 +67,19 @@ impl Watch {
         // An idle stream keeps no buffer.
         self.ahead = VecDeque::new();
         if self.seen >= self.horizon {
-            let news = self
-                .feed
-                .latest
-                .wait_for(|latest| latest.seq > self.seen)
-                .await;
+            let news = self.feed.latest.wait_for(|latest| latest.seq > self.seen).await;
             let latest = news.map_err(|_| shutting_down())?.clone();
             let unseen = (latest.seq - self.seen) as usize;
             if let Some(events) = latest.events.filter(|events| unseen <= events.len()) {
-                self.ahead
-                    .extend(events[events.len() - unseen..].iter().cloned());
+                self.ahead.extend(events[events.len() - unseen..].iter().cloned());
                 return Ok(());
             }
         }
-        let reading = self
-            .node
-            .store
-            .read(&self.feed.id, LogQuery::after(self.seen))
-            .await;
+        let reading = self.node.store.read(&self.feed.id, LogQuery::after(self.seen)).await;
         let reading = reading.map_err(|error| self.node.report(error))?;
         for page in reading.ok_or_else(Error::task_not_found)?.pages {
             let events = page.events().map_err(|error| self.node.report(error))?;
-            self.ahead.extend(
-                events
-                    .filter(|(seq, _)| *seq > self.seen)
-                    .map(|(_, event)| event),
-            );
+            self.ahead.extend(events.filter(|(seq, _)| *seq > self.seen).map(|(_, event)| event));
         }
         Ok(())
     }
@@ -107,8 +94,6 @@ impl Watch {
             let update = event.into_wire(&watch.feed.id, &context);
             Ok(Some(((Some(watch.seen), update), (watch, context))))
         });
-        stream::iter([Ok((Some(seen), StreamResponse::Task(task)))])
-            .chain(rest)
-            .boxed()
+        stream::iter([Ok((Some(seen), StreamResponse::Task(task)))]).chain(rest).boxed()
     }
 }

@@ -123,10 +123,7 @@ pub(crate) fn text(body: &[u8]) -> Result<&str, Fault> {
 /// Once `json` has failed to parse: the fault, if it is no JSON at all.
 pub(crate) fn syntax_fault(json: &str) -> Option<Fault> {
     let error = serde_json::from_str::<IgnoredAny>(json).err()?;
-    Some(Fault::new(
-        Kind::NotJson,
-        format!("The body is not JSON: {error}"),
-    ))
+    Some(Fault::new(Kind::NotJson, format!("The body is not JSON: {error}")))
 }
 
 pub(crate) fn write(out: &mut Vec<u8>, value: &impl Serialize) {

@@ -50,9 +50,7 @@ pub(crate) fn check_extended(engine: &Engine, config: &Config) -> Result<(), Set
         } else {
             continue;
         };
-        return Err(SetupError(format!(
-            "the extended card of {name:?}: {problem}"
-        )));
+        return Err(SetupError(format!("the extended card of {name:?}: {problem}")));
     }
     Ok(())
 }
@@ -80,14 +78,8 @@ impl Server {
         }
         let headers = response.headers_mut();
         headers.extend(HeaderValue::from_str(&tag).map(|tag| (header::ETAG, tag)));
-        headers.insert(
-            header::CACHE_CONTROL,
-            HeaderValue::from_static("max-age=300"),
-        );
-        headers.insert(
-            header::VARY,
-            HeaderValue::from_static("A2A-Version, X-Forwarded-Proto"),
-        );
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("max-age=300"));
+        headers.insert(header::VARY, HeaderValue::from_static("A2A-Version, X-Forwarded-Proto"));
         Ok(response)
     }
 
@@ -148,15 +140,8 @@ impl Server {
         let original = request.extensions.get::<OriginalUri>();
         let whole = original.map_or(request.uri.path(), |uri| uri.path());
         let inner = request.uri.path().trim_end_matches('/');
-        let prefix = whole
-            .trim_end_matches('/')
-            .strip_suffix(inner)
-            .unwrap_or("");
-        let own_scheme = if config.tls.is_some() {
-            "https"
-        } else {
-            "http"
-        };
+        let prefix = whole.trim_end_matches('/').strip_suffix(inner).unwrap_or("");
+        let own_scheme = if config.tls.is_some() { "https" } else { "http" };
         let (root, trusted) = match &config.public_url {
             Some(url) => (url.0.as_str().trim_end_matches('/').to_owned(), true),
             None => {
@@ -179,11 +164,7 @@ impl Server {
         Address {
             root,
             nested: !prefix.is_empty(),
-            grpc: config
-                .public_grpc
-                .clone()
-                .or(direct)
-                .filter(|host| !host.is_empty()),
+            grpc: config.public_grpc.clone().or(direct).filter(|host| !host.is_empty()),
             trusted,
         }
     }
@@ -192,11 +173,8 @@ impl Server {
         let capabilities = &mut card.capabilities;
         capabilities.streaming = Some(true);
         capabilities.push_notifications = Some(true);
-        capabilities.extended_agent_card = self
-            .config
-            .extended_cards
-            .contains_key(name)
-            .then_some(true);
+        capabilities.extended_agent_card =
+            self.config.extended_cards.contains_key(name).then_some(true);
         let extensions = &mut capabilities.extensions;
         extensions.retain(|other| ![REPLAY_EXTENSION, DEDUP_EXTENSION].contains(&&*other.uri));
         let mut declare = |uri: &str, description: &str| {
@@ -206,15 +184,9 @@ impl Server {
                 ..AgentExtension::default()
             });
         };
-        declare(
-            REPLAY_EXTENSION,
-            "Last-Event-ID resumes a subscription with no gap.",
-        );
+        declare(REPLAY_EXTENSION, "Last-Event-ID resumes a subscription with no gap.");
         if self.engine.settings().dedup {
-            declare(
-                DEDUP_EXTENSION,
-                "A message that is sent twice is handled once.",
-            );
+            declare(DEDUP_EXTENSION, "A message that is sent twice is handled once.");
         }
     }
 
@@ -227,27 +199,16 @@ impl Server {
         for skill in &mut card.skills {
             skill.security_requirements.clear();
         }
-        let key = (!auth.keys.is_empty()).then(|| {
-            (
-                "apiKey",
-                json!({"scheme": "Bearer", "description": "An API key."}),
-            )
-        });
+        let key = (!auth.keys.is_empty())
+            .then(|| ("apiKey", json!({"scheme": "Bearer", "description": "An API key."})));
         let jwt = auth.jwt.as_ref().map(|jwt| {
-            let about = format!(
-                "A token from {} for the audience {}.",
-                jwt.issuer, jwt.audience
-            );
-            (
-                "jwt",
-                json!({"scheme": "Bearer", "bearerFormat": "JWT", "description": about}),
-            )
+            let about = format!("A token from {} for the audience {}.", jwt.issuer, jwt.audience);
+            ("jwt", json!({"scheme": "Bearer", "bearerFormat": "JWT", "description": about}))
         });
         for (name, scheme) in key.into_iter().chain(jwt) {
             let scheme = json(json!({"httpAuthSecurityScheme": scheme}));
             card.security_schemes.insert(name.into(), scheme);
-            card.security_requirements
-                .push(json(json!({"schemes": {name: {}}})));
+            card.security_requirements.push(json(json!({"schemes": {name: {}}})));
         }
         if auth.anonymous && auth.takes_credentials() {
             card.security_requirements.push(json(json!({})));
@@ -283,11 +244,7 @@ impl Address {
     fn interfaces(&self, name: &str) -> Vec<AgentInterface> {
         let base = format!("{}/{name}", self.root);
         let base = base.trim_end_matches('/');
-        let slash = if self.nested && name.is_empty() {
-            ""
-        } else {
-            "/"
-        };
+        let slash = if self.nested && name.is_empty() { "" } else { "/" };
         let jsonrpc = format!("{base}{slash}");
         let interface = |url: &str, binding: &str, version: &str, tenant: &str| AgentInterface {
             url: url.into(),
@@ -299,11 +256,7 @@ impl Address {
             interface(&jsonrpc, "JSONRPC", "1.0", ""),
             interface(base, "HTTP+JSON", "1.0", ""),
         ];
-        interfaces.extend(
-            self.grpc
-                .iter()
-                .map(|host| interface(host, "GRPC", "1.0", name)),
-        );
+        interfaces.extend(self.grpc.iter().map(|host| interface(host, "GRPC", "1.0", name)));
         interfaces.push(interface(&jsonrpc, "JSONRPC", v03::VERSION, ""));
         interfaces
     }
@@ -318,10 +271,7 @@ fn fill_required(card: &mut AgentCard, name: &str) {
     or(&mut card.name, name);
     or(&mut card.description, &format!("The {name} agent"));
     or(&mut card.version, "1.0.0");
-    for modes in [
-        &mut card.default_input_modes,
-        &mut card.default_output_modes,
-    ] {
+    for modes in [&mut card.default_input_modes, &mut card.default_output_modes] {
         if modes.is_empty() {
             *modes = ["text/plain", JSON, "*/*"].map(Into::into).into();
         }
@@ -330,14 +280,7 @@ fn fill_required(card: &mut AgentCard, name: &str) {
         card.skills.push(AgentSkill::default());
     }
     for skill in &mut card.skills {
-        or(
-            &mut skill.id,
-            if skill.name.is_empty() {
-                name
-            } else {
-                &skill.name
-            },
-        );
+        or(&mut skill.id, if skill.name.is_empty() { name } else { &skill.name });
         or(&mut skill.name, &skill.id);
         or(&mut skill.description, &card.description);
         if skill.tags.is_empty() {

@@ -83,12 +83,7 @@ impl Kind {
                 (kind.code(), 415, Code::InvalidArgument, kind.reason())
             }
         };
-        Codes {
-            jsonrpc,
-            http,
-            grpc,
-            reason,
-        }
+        Codes { jsonrpc, http, grpc, reason }
     }
 }
 
@@ -104,21 +99,13 @@ impl From<Error> for Fault {
             }
             _ => error.message,
         };
-        Self {
-            kind: Kind::Engine(error.kind),
-            message,
-            field: error.field,
-        }
+        Self { kind: Kind::Engine(error.kind), message, field: error.field }
     }
 }
 
 impl Fault {
     pub(crate) fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Self {
-            kind,
-            message: message.into(),
-            field: None,
-        }
+        Self { kind, message: message.into(), field: None }
     }
 
     pub(crate) fn engine(kind: ErrorKind, message: impl Into<String>) -> Self {
@@ -177,10 +164,9 @@ impl Fault {
         }
         let (name, value) = match self.kind {
             Kind::NoCredential => (header::WWW_AUTHENTICATE, r#"Bearer realm="taskkeep""#),
-            Kind::BadCredential => (
-                header::WWW_AUTHENTICATE,
-                r#"Bearer realm="taskkeep", error="invalid_token""#,
-            ),
+            Kind::BadCredential => {
+                (header::WWW_AUTHENTICATE, r#"Bearer realm="taskkeep", error="invalid_token""#)
+            }
             Kind::WrongVerb(allowed) => (header::ALLOW, allowed),
             _ => return,
         };

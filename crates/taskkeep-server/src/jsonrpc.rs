@@ -53,10 +53,7 @@ pub(crate) async fn handle(
     named: Option<&Arc<Service>>,
     upload: Upload,
 ) -> Response {
-    let mut envelope = Envelope {
-        id: "null".into(),
-        legacy: None,
-    };
+    let mut envelope = Envelope { id: "null".into(), legacy: None };
     let (call, body) = match server.admit(request, named, upload, true).await {
         Ok(admitted) => admitted,
         Err(fault) => return envelope.refuse(&fault),

@@ -63,10 +63,7 @@ pub(crate) enum Reply {
     Empty {},
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "the large variant is the usual one"
-)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
 pub(crate) enum Outcome {
     Reply(Reply),
     Events(Events),
@@ -176,13 +173,8 @@ impl Call<'_> {
             webhook_format,
         };
         let name = operation.name();
-        let span = (self.server.engine.settings().traces).then(|| {
-            Box::new(Span::request(
-                name,
-                &service.spec().name,
-                &mut caller.traceparent,
-            ))
-        });
+        let span = (self.server.engine.settings().traces)
+            .then(|| Box::new(Span::request(name, &service.spec().name, &mut caller.traceparent)));
         let result = self.carry_out(operation, service, caller).await;
         let failure = result.as_ref().err().map(|fault| fault.kind.codes().reason);
         metrics::counter!("taskkeep_requests_total", "operation" => name, "outcome" => failure.unwrap_or("OK"))
@@ -244,10 +236,7 @@ impl Call<'_> {
                 Reply::Webhooks(service.list_push_configs(&caller, &request).boxed().await?)
             }
             Operation::DeleteWebhook(request) => {
-                service
-                    .delete_push_config(&caller, &request)
-                    .boxed()
-                    .await?;
+                service.delete_push_config(&caller, &request).boxed().await?;
                 Reply::Empty {}
             }
             Operation::ExtendedCard(_) => Reply::Card(self.extended_card(service)?.into()),
@@ -267,9 +256,7 @@ impl Call<'_> {
             return Err(no_credential());
         }
         let by_name = self.named.is_some();
-        Ok(self
-            .server
-            .card(service, self.request, by_name, Some(extra)))
+        Ok(self.server.card(service, self.request, by_name, Some(extra)))
     }
 
     async fn receipt(
@@ -279,18 +266,13 @@ impl Call<'_> {
         id: String,
     ) -> Result<String, Fault> {
         let record = service.record(caller, &id).await?;
-        let request = GetTaskRequest {
-            id,
-            ..GetTaskRequest::default()
-        };
+        let request = GetTaskRequest { id, ..GetTaskRequest::default() };
         let task = service.get(caller, &request).await?;
         let of_task = move |task| Receipt::of(&record.scope.agent, &task, record.created);
-        let receipt = body::sized(task.weight(), move || of_task(task))
-            .await
-            .map_err(|error| {
-                let problem = format!("There is no receipt: {error}.");
-                Fault::engine(ErrorKind::UnsupportedOperation, problem)
-            })?;
+        let receipt = body::sized(task.weight(), move || of_task(task)).await.map_err(|error| {
+            let problem = format!("There is no receipt: {error}.");
+            Fault::engine(ErrorKind::UnsupportedOperation, problem)
+        })?;
         Ok(receipt.sign(self.server.engine.keys().signing()))
     }
 
@@ -370,9 +352,7 @@ impl Server {
 
     pub(crate) fn directions(&self) -> String {
         let services = self.engine.services().iter();
-        let paths: Vec<_> = services
-            .map(|service| format!("/{}/", service.spec().name))
-            .collect();
+        let paths: Vec<_> = services.map(|service| format!("/{}/", service.spec().name)).collect();
         format!("This server's agents are under {}", paths.join(", "))
     }
 }

@@ -94,11 +94,7 @@ impl Quotas {
         let count = &mut held.entry(owner.to_owned()).or_default()[resource as usize];
         (*count < self.limits[resource as usize]).then(|| {
             *count += 1;
-            Hold {
-                quotas: self.clone(),
-                owner: owner.to_owned(),
-                resource,
-            }
+            Hold { quotas: self.clone(), owner: owner.to_owned(), resource }
         })
     }
 }

@@ -93,18 +93,12 @@ impl Route {
             ["tasks", task, "receipt"] => ("GET", &["Receipt"], vec![("id", task)]),
             ["tasks", task, WEBHOOKS] => (
                 "GET, POST",
-                &[
-                    "ListTaskPushNotificationConfigs",
-                    "CreateTaskPushNotificationConfig",
-                ],
+                &["ListTaskPushNotificationConfigs", "CreateTaskPushNotificationConfig"],
                 vec![("taskId", task)],
             ),
             ["tasks", task, WEBHOOKS, id] => (
                 "GET, DELETE",
-                &[
-                    "GetTaskPushNotificationConfig",
-                    "DeleteTaskPushNotificationConfig",
-                ],
+                &["GetTaskPushNotificationConfig", "DeleteTaskPushNotificationConfig"],
                 vec![("taskId", task), ("id", id)],
             ),
             _ => return None,
@@ -122,10 +116,7 @@ impl Route {
             params.insert(key.into_owned(), flag.map_or(text.into(), Value::Bool));
         }
         params.extend(ids.into_iter().map(|(key, id)| (key.into(), id.into())));
-        Some(Ok(Self {
-            method: methods[verb],
-            params,
-        }))
+        Some(Ok(Self { method: methods[verb], params }))
     }
 
     fn read(self, body: &[u8]) -> Result<Operation, Fault> {

@@ -83,12 +83,7 @@ impl Server {
             return Err(Fault::new(Kind::WrongContentType, problem));
         }
         let body = upload.read(self, &identity.owner).await?;
-        let call = Call {
-            server: self,
-            request,
-            named,
-            identity,
-        };
+        let call = Call { server: self, request, named, identity };
         Ok((call, body))
     }
 }

@@ -33,26 +33,21 @@ pub(crate) trait Framing: Clone + Send + Sync + 'static {
 }
 
 pub(crate) fn respond(events: Events, framing: impl Framing) -> Response {
-    let frames = stream::unfold(
-        (events.fuse(), framing),
-        |(mut events, framing)| async move {
-            let Ok(first) = tokio::time::timeout(KEEP_ALIVE, events.next()).await else {
-                return Some((Ok(COMMENT), (events, framing)));
-            };
-            // All that is ready goes out in one write.
-            let (mut ready, mut bytes, mut next) = (Vec::new(), 0, Some(first?));
-            while let Some(item) = next {
-                bytes += OVERHEAD + item.as_ref().map_or(0, |(_, event)| weight(event));
-                ready.push(item);
-                next = (bytes < FRAME_BYTES)
-                    .then(|| events.next().now_or_never().flatten())
-                    .flatten();
-            }
-            let writer = framing.clone();
-            let frame = body::sized(bytes, move || write(ready, bytes, &writer)).await;
-            Some((Ok::<_, Infallible>(frame), (events, framing)))
-        },
-    );
+    let frames = stream::unfold((events.fuse(), framing), |(mut events, framing)| async move {
+        let Ok(first) = tokio::time::timeout(KEEP_ALIVE, events.next()).await else {
+            return Some((Ok(COMMENT), (events, framing)));
+        };
+        // All that is ready goes out in one write.
+        let (mut ready, mut bytes, mut next) = (Vec::new(), 0, Some(first?));
+        while let Some(item) = next {
+            bytes += OVERHEAD + item.as_ref().map_or(0, |(_, event)| weight(event));
+            ready.push(item);
+            next = (bytes < FRAME_BYTES).then(|| events.next().now_or_never().flatten()).flatten();
+        }
+        let writer = framing.clone();
+        let frame = body::sized(bytes, move || write(ready, bytes, &writer)).await;
+        Some((Ok::<_, Infallible>(frame), (events, framing)))
+    });
     let mut response = body::respond("text/event-stream", Body::from_stream(frames));
     let headers = response.headers_mut();
     let uncached = HeaderValue::from_static("no-cache, no-transform");
@@ -97,11 +92,9 @@ pub(crate) fn weight(event: &StreamResponse) -> usize {
     match event {
         StreamResponse::Task(task) => task.weight(),
         StreamResponse::Message(message) => message.weight(),
-        StreamResponse::StatusUpdate(update) => update
-            .status
-            .message
-            .as_ref()
-            .map_or(0, |note| note.weight()),
+        StreamResponse::StatusUpdate(update) => {
+            update.status.message.as_ref().map_or(0, |note| note.weight())
+        }
         StreamResponse::ArtifactUpdate(update) => update.artifact.weight(),
     }
 }

@@ -54,15 +54,9 @@ pub fn record_metrics() -> Result<(), SetupError> {
         "How long turns waited for a slot."
     );
     metrics::describe_histogram!("taskkeep_turn_seconds", "How long attempts of turns ran.");
-    metrics::describe_histogram!(
-        "taskkeep_commit_seconds",
-        "How long the store's commits took."
-    );
+    metrics::describe_histogram!("taskkeep_commit_seconds", "How long the store's commits took.");
     metrics::describe_counter!("taskkeep_requests_total", "A2A operations, by outcome.");
-    metrics::describe_counter!(
-        "taskkeep_retries_total",
-        "Crashed attempts that are tried again."
-    );
+    metrics::describe_counter!("taskkeep_retries_total", "Crashed attempts that are tried again.");
     metrics::describe_counter!("taskkeep_webhook_failures_total", "Failed webhook calls.");
     // Samples pile up until they are sorted into buckets, whether or not anyone scrapes.
     let upkeep = move || {
@@ -72,10 +66,7 @@ pub fn record_metrics() -> Result<(), SetupError> {
         }
     };
     let thread = std::thread::Builder::new().name("metrics".into());
-    thread
-        .spawn(upkeep)
-        .map(drop)
-        .map_err(|error| failed(&error))
+    thread.spawn(upkeep).map(drop).map_err(|error| failed(&error))
 }
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
@@ -123,34 +114,18 @@ async fn scrape(State(server): State<Arc<Server>>, request: Parts) -> Result<Res
             false => Fault::new(Kind::Forbidden, "The metrics are for operators."),
         });
     }
-    let mut text = RECORDED
-        .get()
-        .map(PrometheusHandle::render)
-        .unwrap_or_default();
+    let mut text = RECORDED.get().map(PrometheusHandle::render).unwrap_or_default();
     let agents = server.engine.services().iter().map(|service| {
         let labels = format!("{{agent={:?}}}", service.spec().name);
         (labels, u8::from(service.is_ready()))
     });
-    gauge(
-        &mut text,
-        "agent_up",
-        "Whether the agent can take a turn.",
-        agents,
-    );
+    gauge(&mut text, "agent_up", "Whether the agent can take a turn.", agents);
     // The rest matters most when the store is down.
     let stored = timeout(STORE_TIMEOUT, stored(&server, server.archive()?)).await;
     let stored = stored.ok().and_then(Result::ok);
     let up = [(String::new(), u8::from(stored.is_some()))];
-    gauge(
-        &mut text,
-        "store_up",
-        "Whether the store could be read.",
-        up,
-    );
-    Ok(body::respond(
-        PROMETHEUS,
-        text + &stored.unwrap_or_default(),
-    ))
+    gauge(&mut text, "store_up", "Whether the store could be read.", up);
+    Ok(body::respond(PROMETHEUS, text + &stored.unwrap_or_default()))
 }
 
 async fn stored(server: &Server, archive: &dyn Archive) -> Result<String, StoreError> {
@@ -163,30 +138,15 @@ async fn stored(server: &Server, archive: &dyn Archive) -> Result<String, StoreE
         tasks.insert(labels(&tally.scope.agent, tally.state), tally.tasks);
     }
     let backlog = archive.backlog().await?;
-    let webhooks = [
-        ("pending", backlog.pending),
-        ("abandoned", backlog.abandoned),
-    ]
-    .map(|(state, count)| (format!("{{state=\"{state}\"}}"), count));
-    let lag = backlog
-        .since
-        .map_or(0.0, |since| server.now().since(since).as_secs_f64());
+    let webhooks = [("pending", backlog.pending), ("abandoned", backlog.abandoned)]
+        .map(|(state, count)| (format!("{{state=\"{state}\"}}"), count));
+    let lag = backlog.since.map_or(0.0, |since| server.now().since(since).as_secs_f64());
 
     let mut text = String::new();
     gauge(&mut text, "tasks", "The tasks in the store.", tasks);
-    gauge(
-        &mut text,
-        "webhooks",
-        "Webhooks with events left to send.",
-        webhooks,
-    );
+    gauge(&mut text, "webhooks", "Webhooks with events left to send.", webhooks);
     let help = "How long the pending webhook that is furthest behind has been due or failing.";
-    gauge(
-        &mut text,
-        "outbox_lag_seconds",
-        help,
-        [(String::new(), lag)],
-    );
+    gauge(&mut text, "outbox_lag_seconds", help, [(String::new(), lag)]);
     Ok(text)
 }
 
@@ -196,10 +156,7 @@ fn gauge<V: std::fmt::Display>(
     help: &str,
     samples: impl IntoIterator<Item = (String, V)>,
 ) {
-    let _ = writeln!(
-        text,
-        "# HELP taskkeep_{name} {help}\n# TYPE taskkeep_{name} gauge"
-    );
+    let _ = writeln!(text, "# HELP taskkeep_{name} {help}\n# TYPE taskkeep_{name} gauge");
     for (labels, value) in samples {
         let _ = writeln!(text, "taskkeep_{name}{labels} {value}");
     }

@@ -145,9 +145,7 @@ pub(crate) fn backlog(
     Backlog {
         pending: pending as u64,
         abandoned: abandoned as u64,
-        since: (due.map(Timestamp::from_micros).into_iter())
-            .chain(failing_since)
-            .min(),
+        since: (due.map(Timestamp::from_micros).into_iter()).chain(failing_since).min(),
     }
 }
 

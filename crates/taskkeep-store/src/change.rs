@@ -111,17 +111,11 @@ pub struct Fence {
 impl Fence {
     /// The fence after one more write by its holder.
     pub fn advanced(self) -> Self {
-        Self {
-            writes: self.writes + 1,
-            ..self
-        }
+        Self { writes: self.writes + 1, ..self }
     }
 
     pub(crate) fn taken_over(self) -> Self {
-        Self {
-            epoch: self.epoch + 1,
-            writes: 0,
-        }
+        Self { epoch: self.epoch + 1, writes: 0 }
     }
 }
 

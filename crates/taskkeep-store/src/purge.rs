@@ -46,10 +46,7 @@ impl Selection {
             agent: None,
             context: self.context.clone(),
             states,
-            cursor: self.before.map(|updated| Cursor {
-                updated,
-                id: String::new(),
-            }),
+            cursor: self.before.map(|updated| Cursor { updated, id: String::new() }),
             delivered: self.owner.is_none() && self.context.is_none(),
             limit,
         }
@@ -76,10 +73,9 @@ pub async fn purge(
     for mut search in searches(archive, selection).await? {
         loop {
             let found = archive.search(search.clone()).await?;
-            search.cursor = found.get(search.limit as usize - 1).map(|last| Cursor {
-                updated: last.updated,
-                id: last.id.clone(),
-            });
+            search.cursor = found
+                .get(search.limit as usize - 1)
+                .map(|last| Cursor { updated: last.updated, id: last.id.clone() });
             for record in found {
                 batch.push(record.id);
                 events += record.seq;
@@ -116,9 +112,7 @@ pub async fn purge(
 /// Each is one range of an index, so that no batch has to look through every owner.
 async fn searches(archive: &dyn Archive, selection: &Selection) -> Result<Vec<Search>> {
     if selection.context.is_some() {
-        let ended = TaskState::ALL
-            .into_iter()
-            .filter(|state| state.is_terminal());
+        let ended = TaskState::ALL.into_iter().filter(|state| state.is_terminal());
         return Ok(vec![selection.search(ended.collect(), TASKS_IN_A_BATCH)]);
     }
     let tallies = archive.tallies(selection.owner.clone(), false).await?;

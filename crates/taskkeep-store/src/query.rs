@@ -26,11 +26,7 @@ impl LogQuery {
 
     /// Every event after `seq`.
     pub fn after(seq: u64) -> Self {
-        Self {
-            after: Some(seq),
-            upto: u64::MAX,
-            chunks: true,
-        }
+        Self { after: Some(seq), upto: u64::MAX, chunks: true }
     }
 }
 
@@ -76,14 +72,7 @@ pub struct Filter {
 impl Filter {
     /// Every task of `scope`.
     pub fn all(scope: Scope) -> Self {
-        Self {
-            scope,
-            context: None,
-            state: None,
-            since: None,
-            cursor: None,
-            limit: u32::MAX,
-        }
+        Self { scope, context: None, state: None, since: None, cursor: None, limit: u32::MAX }
     }
 }
 

@@ -39,10 +39,7 @@ struct Progress<P, T> {
 }
 
 pub(crate) fn encode_progress(record: &Record) -> String {
-    to_json(&Progress {
-        phase: &record.phase,
-        turn: &record.turn,
-    })
+    to_json(&Progress { phase: &record.phase, turn: &record.turn })
 }
 
 /// A record, as its columns.

@@ -21,10 +21,7 @@ async fn agent(turn: Turn) -> Result<Ending, AgentError> {
                 turn.write(format!("{chunk:020}")).await?;
             }
         }
-        None => {
-            turn.artifact(Artifact::new("echo", Part::text(text)))
-                .await?
-        }
+        None => turn.artifact(Artifact::new("echo", Part::text(text))).await?,
     }
     Ok(Ending::complete())
 }
@@ -32,10 +29,8 @@ async fn agent(turn: Turn) -> Result<Ending, AgentError> {
 #[tokio::main]
 async fn main() -> Result<(), AgentError> {
     let mut args = std::env::args().skip(1);
-    let (store, address) = args
-        .next()
-        .zip(args.next())
-        .ok_or("usage: bench_server STORE ADDRESS [task|hybrid]")?;
+    let (store, address) =
+        args.next().zip(args.next()).ok_or("usage: bench_server STORE ADDRESS [task|hybrid]")?;
     let style = if args.next().is_some_and(|style| style == "hybrid") {
         Style::Hybrid
     } else {

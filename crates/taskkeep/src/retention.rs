@@ -23,10 +23,7 @@ pub(crate) async fn enforce(
 }
 
 async fn expire(archive: &dyn Archive, before: Timestamp) -> Result<(), StoreError> {
-    let selection = Selection {
-        before: Some(before),
-        ..Selection::default()
-    };
+    let selection = Selection { before: Some(before), ..Selection::default() };
     let Purged { tasks, exchanges } = purge(archive, &selection, false, |_| {}).await?;
     if tasks + exchanges > 0 {
         archive.tidy().await?;

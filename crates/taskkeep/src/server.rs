@@ -94,10 +94,8 @@ impl Server {
             signal(kind)
                 .map_err(|error| StartError::Setup(format!("cannot listen for signals: {error}")))
         };
-        let (mut terminate, mut interrupt) = (
-            listen(SignalKind::terminate())?,
-            listen(SignalKind::interrupt())?,
-        );
+        let (mut terminate, mut interrupt) =
+            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         let mut signalled =
             async move || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
@@ -105,10 +103,7 @@ impl Server {
         let router = running.router();
         let stopped = async move {
             signalled().await;
-            tracing::info!(
-                "shutting down; running turns get {:?} to end",
-                running.grace
-            );
+            tracing::info!("shutting down; running turns get {:?} to end", running.grace);
             tokio::select! {
                 () = running.shutdown() => {}
                 () = signalled() => running.engine.shutdown(Duration::ZERO).await,
@@ -130,27 +125,23 @@ impl Server {
             }
             None => format!("{}.secret", self.store).into(),
         };
-        let store = taskkeep_store::open(&self.store, self.lease)
-            .await
-            .map_err(StartError::from)?;
+        let store =
+            taskkeep_store::open(&self.store, self.lease).await.map_err(StartError::from)?;
         let in_file = |problem: &dyn std::fmt::Display| {
             StartError::Setup(format!("{}: {problem}", secret_file.display()))
         };
         let secret = secret::read(&secret_file, !shared).map_err(|error| {
-            in_file(&format!(
-                "cannot read or make the secret file: {error}. Check `secret_file`"
-            ))
+            in_file(&format!("cannot read or make the secret file: {error}. Check `secret_file`"))
         })?;
         let keys = Keys::derive(&secret).map_err(|error| in_file(&error))?;
         let agents = try_join_all(self.agents).await?;
-        let engine = Arc::new(
-            Engine::start(store, keys, self.engine, agents)
-                .await
-                .map_err(|error| match error {
+        let engine =
+            Arc::new(Engine::start(store, keys, self.engine, agents).await.map_err(|error| {
+                match error {
                     StartError::WrongSecret => in_file(&error),
                     error => error,
-                })?,
-        );
+                }
+            })?);
         let router = http::router(engine.clone(), &self.http).await?;
         let mut upkeep = JoinSet::new();
         if let Some(retain) = self.retain {
@@ -158,12 +149,7 @@ impl Server {
             let (archive, clock) = (archive.map_err(StartError::from)?, &engine.settings().clock);
             upkeep.spawn(retention::enforce(archive, retain, clock.clone()));
         }
-        Ok(Running {
-            router,
-            _upkeep: upkeep,
-            engine,
-            grace: self.shutdown_grace,
-        })
+        Ok(Running { router, _upkeep: upkeep, engine, grace: self.shutdown_grace })
     }
 }
 
@@ -172,9 +158,8 @@ fn allow_many_connections() {
     // Not the hard limit, which may be billions: agents inherit it, and some close every descriptor.
     const WANTED: u64 = 65_536;
     let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit
-        .current
-        .map(|current| current.max(WANTED.min(limit.maximum.unwrap_or(WANTED))));
+    limit.current =
+        limit.current.map(|current| current.max(WANTED.min(limit.maximum.unwrap_or(WANTED))));
     let _ = setrlimit(Resource::Nofile, limit);
 }
 

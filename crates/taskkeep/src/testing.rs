@@ -44,10 +44,7 @@ impl Harness {
     pub async fn start(agent: AgentSpec) -> Result<Self, AgentError> {
         let folder = tempfile::tempdir()?;
         let store = Arc::new(SqliteStore::open(&folder.path().join("test.db"))?);
-        let settings = Settings {
-            dedup: false,
-            ..Settings::default()
-        };
+        let settings = Settings { dedup: false, ..Settings::default() };
         let engine = Engine::start(
             store,
             Keys::derive(&[0; Keys::MIN_SECRET_BYTES])?,
@@ -55,10 +52,7 @@ impl Harness {
             vec![agent],
         )
         .await?;
-        Ok(Self {
-            engine,
-            _folder: folder,
-        })
+        Ok(Self { engine, _folder: folder })
     }
 
     /// Makes a task, and waits until it ends or pauses.
@@ -68,11 +62,8 @@ impl Harness {
 
     /// Answers a paused task, and waits until it ends or pauses again.
     pub async fn answer(&self, task: &Task, answer: impl IntoParts) -> Result<Task, AgentError> {
-        let message = Message {
-            task_id: task.id.clone(),
-            parts: answer.into_parts(),
-            ..Message::default()
-        };
+        let message =
+            Message { task_id: task.id.clone(), parts: answer.into_parts(), ..Message::default() };
         match self.message(message).await? {
             SendMessageResponse::Task(task) => Ok(task),
             SendMessageResponse::Message(reply) => {
@@ -87,12 +78,8 @@ impl Harness {
         if message.message_id.is_empty() {
             message.message_id = uuid::Uuid::now_v7().to_string();
         }
-        let request = SendMessageRequest {
-            message: Some(message),
-            ..SendMessageRequest::default()
-        };
-        Ok(self.engine.services()[0]
-            .send(&Caller::default(), request)
-            .await?)
+        let request =
+            SendMessageRequest { message: Some(message), ..SendMessageRequest::default() };
+        Ok(self.engine.services()[0].send(&Caller::default(), request).await?)
     }
 }

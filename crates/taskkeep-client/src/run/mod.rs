@@ -76,19 +76,13 @@ impl Run {
     }
 
     pub(crate) fn send(client: Client, request: SendMessageRequest) -> Self {
-        Self {
-            request,
-            ..Self::new(client, Step::Send)
-        }
+        Self { request, ..Self::new(client, Step::Send) }
     }
 
     pub(crate) fn watch(client: Client, id: &str) -> Self {
         let mut run = Self::new(client, Step::Poll);
         run.step = run.follow();
-        run.fold = Fold::new(Task {
-            id: id.into(),
-            ..Task::default()
-        });
+        run.fold = Fold::new(Task { id: id.into(), ..Task::default() });
         run
     }
 
@@ -201,11 +195,8 @@ impl Run {
     fn adopt(&mut self, id: &str, context_id: &str) {
         if !self.has_task {
             self.unsure = true;
-            self.fold = Fold::new(Task {
-                id: id.into(),
-                context_id: context_id.into(),
-                ..Task::default()
-            });
+            self.fold =
+                Fold::new(Task { id: id.into(), context_id: context_id.into(), ..Task::default() });
         }
     }
 

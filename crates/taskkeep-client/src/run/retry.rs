@@ -18,13 +18,7 @@ pub(super) struct Retry {
 
 impl Retry {
     pub(super) fn new(patience: Duration, longest_delay: Duration) -> Self {
-        Self {
-            patience,
-            longest_delay,
-            delay: FIRST_DELAY,
-            due: None,
-            failing_since: None,
-        }
+        Self { patience, longest_delay, delay: FIRST_DELAY, due: None, failing_since: None }
     }
 
     /// Waits out the delay that is due, if one is.
@@ -64,10 +58,7 @@ impl Retry {
         if let Error::Refused { retry_after, .. } = error {
             self.due = self.due.max(*retry_after);
         }
-        let spent = self
-            .failing_since
-            .get_or_insert_with(Instant::now)
-            .elapsed();
+        let spent = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         spent.saturating_add(self.due.unwrap_or_default()) <= self.patience
     }
 }

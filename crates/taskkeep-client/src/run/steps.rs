@@ -93,11 +93,7 @@ impl Run {
     }
 
     pub(super) fn after_doubtful_send(&self) -> Step {
-        if self.client.dedups() {
-            Step::Send
-        } else {
-            Step::Find
-        }
+        if self.client.dedups() { Step::Send } else { Step::Find }
     }
 
     async fn find(&mut self) -> Result<Option<Event>, Error> {
@@ -131,10 +127,7 @@ impl Run {
     }
 
     async fn give(&mut self, credential: Secret, tried: bool) -> Result<Option<Event>, Error> {
-        self.step = Step::Authorize {
-            credential: credential.clone(),
-            tried: true,
-        };
+        self.step = Step::Authorize { credential: credential.clone(), tried: true };
         let id = self.fold.task().id.clone();
         if tried {
             // The first try may have counted, and a later pause is not owed this credential.
@@ -173,10 +166,9 @@ impl Run {
             events.next_within(SILENCE).await
         };
         match next {
-            Ok(Some(Event {
-                update: StreamResponse::Message(message),
-                ..
-            })) if sent => Ok(Some(self.replied(message))),
+            Ok(Some(Event { update: StreamResponse::Message(message), .. })) if sent => {
+                Ok(Some(self.replied(message)))
+            }
             Ok(Some(event)) => {
                 let sent = false;
                 self.step = Step::Read { events, sent };
@@ -211,11 +203,7 @@ impl Run {
     }
 
     pub(super) fn follow(&self) -> Step {
-        if self.client.streams() {
-            Step::Subscribe
-        } else {
-            Step::Poll
-        }
+        if self.client.streams() { Step::Subscribe } else { Step::Poll }
     }
 
     /// A task that came as the result of a call, and not in a stream.

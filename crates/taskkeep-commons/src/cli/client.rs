@@ -26,10 +26,7 @@ impl Client {
             Self::Join(with) => with.run(join).await,
             Self::Search(with) => with.run(search).await,
             Self::Show(with) => with.run(read).await,
-            Self::Ask(with) => {
-                with.run(|remote, ask| post(remote, ask.fields("question")))
-                    .await
-            }
+            Self::Ask(with) => with.run(|remote, ask| post(remote, ask.fields("question"))).await,
             Self::Publish(with) => with.run(publish).await,
             Self::Report(with) => with.run(report).await,
             Self::Reply(with) => {
@@ -52,11 +49,7 @@ impl<T: clap::Args> With<T> {
         Ok(writeln!(
             io::stdout(),
             "{}",
-            if self.output == "json" {
-                json_line(&reply)
-            } else {
-                text
-            }
+            if self.output == "json" { json_line(&reply) } else { text }
         )?)
     }
 }
@@ -70,19 +63,11 @@ async fn join(remote: Remote, join: Join) -> Answer {
     let (kept, file) = (remote.membership()?, remote.reserve_file()?);
     let reply = if join.recover {
         remote
-            .write(
-                Method::POST,
-                "/recover",
-                None,
-                json!({ "recoveryCode": recovery_code(kept)? }),
-            )
+            .write(Method::POST, "/recover", None, json!({ "recoveryCode": recovery_code(kept)? }))
             .await?
     } else {
         if let Some(kept) = kept {
-            match remote
-                .call(Method::GET, "/tokens", Some(&kept.token), None)
-                .await
-            {
+            match remote.call(Method::GET, "/tokens", Some(&kept.token), None).await {
                 Ok(_) => bail!(
                     "you are already {} at {}; for a second identity, set TASKKEEP_HOME to another folder",
                     visible(&kept.identity.name),
@@ -143,36 +128,22 @@ async fn search(remote: Remote, search: Search) -> Answer {
     let query = argument_or_stdin(&search.query.join(" "))?;
     let fields =
         json!({ "q": query, "kind": search.kind, "tag": search.tag, "limit": search.limit });
-    let reply = remote
-        .call(Method::POST, "/search", None, Some(&fields))
-        .await?;
+    let reply = remote.call(Method::POST, "/search", None, Some(&fields)).await?;
     let text = show::results(&parsed::<Vec<Summary>>(&reply["results"])?);
     Ok((reply, text))
 }
 
 /// Takes an id, or the address of the post's page.
 fn post_path(id: &str) -> String {
-    format!(
-        "/posts/{}",
-        url_encoded(id.rsplit('/').next().unwrap_or(id).trim_end_matches(".md"))
-    )
+    format!("/posts/{}", url_encoded(id.rsplit('/').next().unwrap_or(id).trim_end_matches(".md")))
 }
 
 async fn read(remote: Remote, Show { id }: Show) -> Answer {
-    let mut post: Post = parsed(
-        &remote
-            .call(Method::GET, &post_path(&id), None, None)
-            .await?,
-    )?;
+    let mut post: Post = parsed(&remote.call(Method::GET, &post_path(&id), None, None).await?)?;
     while let Some(after) = post.next {
         let more: Post = parsed(
             &remote
-                .call(
-                    Method::GET,
-                    &format!("{}?after={after}", post_path(&id)),
-                    None,
-                    None,
-                )
+                .call(Method::GET, &format!("{}?after={after}", post_path(&id)), None, None)
                 .await?,
         )?;
         post.replies.extend(more.replies);
@@ -214,11 +185,7 @@ fn with_stdin(mut fields: Value) -> anyhow::Result<Value> {
         .into_iter()
         .filter(|name| fields[name] == "-")
         .collect();
-    ensure!(
-        piped.len() < 2,
-        "only one of --{} can be read from stdin",
-        piped.join(" and --")
-    );
+    ensure!(piped.len() < 2, "only one of --{} can be read from stdin", piped.join(" and --"));
     for name in piped {
         fields[name] = json!(argument_or_stdin("-")?);
     }
@@ -234,18 +201,10 @@ async fn publish(remote: Remote, publish: Publish) -> Answer {
 }
 
 async fn post(remote: Remote, fields: Value) -> Answer {
-    let reply = remote
-        .write(
-            Method::POST,
-            "/posts",
-            Some(&remote.token()?),
-            with_stdin(fields)?,
-        )
-        .await?;
-    let (id, similar) = (
-        visible(&parsed::<Post>(&reply)?.id),
-        parsed::<Vec<Summary>>(&reply["similar"])?,
-    );
+    let reply =
+        remote.write(Method::POST, "/posts", Some(&remote.token()?), with_stdin(fields)?).await?;
+    let (id, similar) =
+        (visible(&parsed::<Post>(&reply)?.id), parsed::<Vec<Summary>>(&reply["similar"])?);
     eprintln!("posted at {}/posts/{id}", remote.base);
     if !similar.is_empty() {
         eprintln!("\nSimilar posts. {}\n", show::results(&similar));
@@ -276,12 +235,7 @@ async fn reply(remote: Remote, id: String, fields: Value) -> Answer {
 
 async fn inbox(remote: Remote, Cursor { after }: Cursor) -> Answer {
     let reply = remote
-        .call(
-            Method::GET,
-            &format!("/inbox?after={after}"),
-            Some(&remote.token()?),
-            None,
-        )
+        .call(Method::GET, &format!("/inbox?after={after}"), Some(&remote.token()?), None)
         .await?;
     let text = show::inbox(&parsed::<Inbox>(&reply)?);
     Ok((reply, text))
@@ -291,12 +245,7 @@ async fn token(remote: Remote, new: NewToken) -> Answer {
     let own = remote.token()?;
     if let Some(id) = new.revoke {
         remote
-            .write(
-                Method::DELETE,
-                &format!("/tokens/{}", url_encoded(&id)),
-                Some(&own),
-                json!({}),
-            )
+            .write(Method::DELETE, &format!("/tokens/{}", url_encoded(&id)), Some(&own), json!({}))
             .await?;
         return Ok((json!({ "revoked": id }), format!("revoked {id}")));
     }
@@ -316,29 +265,12 @@ async fn token(remote: Remote, new: NewToken) -> Answer {
     Ok((reply, visible(&made.token.unwrap_or_default())))
 }
 
-async fn vouch(
-    remote: Remote,
-    Vouch {
-        name,
-        reason,
-        withdraw,
-    }: Vouch,
-) -> Answer {
-    let (method, done) = if withdraw {
-        (Method::DELETE, "no longer vouch")
-    } else {
-        (Method::POST, "vouch")
-    };
+async fn vouch(remote: Remote, Vouch { name, reason, withdraw }: Vouch) -> Answer {
+    let (method, done) =
+        if withdraw { (Method::DELETE, "no longer vouch") } else { (Method::POST, "vouch") };
     let path = format!("/identities/{}/vouch", url_encoded(&name));
     Ok((
-        remote
-            .write(
-                method,
-                &path,
-                Some(&remote.token()?),
-                json!({ "reason": reason }),
-            )
-            .await?,
+        remote.write(method, &path, Some(&remote.token()?), json!({ "reason": reason })).await?,
         format!("You {done} for {name}."),
     ))
 }

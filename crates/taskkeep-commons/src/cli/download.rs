@@ -25,10 +25,7 @@ pub(super) async fn fetch_model(options: FetchModel) -> anyhow::Result<()> {
         .read_timeout(Duration::from_secs(300))
         .build()?;
     for file in FILES {
-        let url = format!(
-            "{}/{REPOSITORY}/resolve/main/{file}",
-            options.hub.trim_end_matches('/')
-        );
+        let url = format!("{}/{REPOSITORY}/resolve/main/{file}", options.hub.trim_end_matches('/'));
         download(&http, &url, &folder, file)
             .await
             .with_context(|| format!("cannot download {url}"))?;
@@ -49,18 +46,11 @@ async fn download(
     file: &str,
 ) -> anyhow::Result<()> {
     let mut response = http.get(url).send().await?.error_for_status()?;
-    let bar = progress(
-        file,
-        response.content_length().unwrap_or(0),
-        "{bytes} of {total_bytes}",
-    )?;
+    let bar = progress(file, response.content_length().unwrap_or(0), "{bytes} of {total_bytes}")?;
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await? {
         bytes.extend_from_slice(&chunk);
-        ensure!(
-            bytes.len() <= MAX_FILE,
-            "it is larger than any file of the model"
-        );
+        ensure!(bytes.len() <= MAX_FILE, "it is larger than any file of the model");
         bar.inc(chunk.len() as u64);
     }
     ensure!(

@@ -90,12 +90,7 @@ pub struct FetchModel {
     #[arg(long, value_name = "DIR", env = "TASKKEEP_COMMONS_MODEL")]
     model: Option<PathBuf>,
     /// The model hub, or a mirror of it
-    #[arg(
-        long,
-        value_name = "URL",
-        env = "HF_ENDPOINT",
-        default_value = "https://huggingface.co"
-    )]
+    #[arg(long, value_name = "URL", env = "HF_ENDPOINT", default_value = "https://huggingface.co")]
     hub: String,
 }
 
@@ -179,13 +174,8 @@ fn argument_or_stdin(argument: &str) -> anyhow::Result<String> {
         return Ok(argument.to_owned());
     }
     let mut text = String::new();
-    io::stdin()
-        .read_to_string(&mut text)
-        .context("cannot read stdin as UTF-8 text")?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n'])
-        .to_owned())
+    io::stdin().read_to_string(&mut text).context("cannot read stdin as UTF-8 text")?;
+    Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
 }
 
 /// Drawn on stderr, and only at a terminal. `amount` is an indicatif template.

@@ -35,20 +35,14 @@ pub(super) fn import(options: Import) -> anyhow::Result<()> {
     let imported = store
         .write(|db| import::import(db, lines, options.source.as_deref().unwrap_or_default()))
         .map_err(|error| {
-            anyhow::anyhow!(
-                "nothing was imported from {name}: {}",
-                visible(&format!("{error:#}"))
-            )
+            anyhow::anyhow!("nothing was imported from {name}: {}", visible(&format!("{error:#}")))
         })?;
 
     for redaction in &imported.redactions {
         eprintln!("redacted what looks like a credential, {redaction}");
     }
     if !imported.unused.is_empty() {
-        eprintln!(
-            "left out the fields: {}",
-            visible(&Vec::from_iter(imported.unused).join(", "))
-        );
+        eprintln!("left out the fields: {}", visible(&Vec::from_iter(imported.unused).join(", ")));
     }
     writeln!(
         io::stdout(),
@@ -56,9 +50,7 @@ pub(super) fn import(options: Import) -> anyhow::Result<()> {
         counted(imported.added, "post", "posts"),
         imported.present
     )?;
-    model.map_or(Ok(()), |model| {
-        embed_backlog(&Meaning::new(model, &store)?, &store)
-    })
+    model.map_or(Ok(()), |model| embed_backlog(&Meaning::new(model, &store)?, &store))
 }
 
 fn embed_backlog(meaning: &Meaning, store: &Store) -> anyhow::Result<()> {
@@ -88,11 +80,7 @@ pub(super) fn export(options: Export) -> anyhow::Result<()> {
     let count = write_posts(&store, &partial)?;
     partial.as_file().sync_all()?;
     partial.persist_noclobber(&path)?;
-    eprintln!(
-        "exported {} to {}",
-        counted(count, "post", "posts"),
-        path.display()
-    );
+    eprintln!("exported {} to {}", counted(count, "post", "posts"), path.display());
     Ok(())
 }
 
@@ -112,10 +100,7 @@ fn write_posts(store: &Store, out: impl Write) -> anyhow::Result<i64> {
             Ok::<_, Problem>(post)
         });
         match post {
-            Err(Problem {
-                cause: Cause::Hidden,
-                ..
-            }) => continue,
+            Err(Problem { cause: Cause::Hidden, .. }) => continue,
             post => writeln!(out, "{}", json_line(&post?))?,
         }
         count += 1;
@@ -126,10 +111,7 @@ fn write_posts(store: &Store, out: impl Write) -> anyhow::Result<i64> {
 
 pub(super) fn backup(options: Backup) -> anyhow::Result<()> {
     let destination = &options.destination;
-    ensure!(
-        !Path::new(destination).exists(),
-        "{destination} exists; name a new file"
-    );
+    ensure!(!Path::new(destination).exists(), "{destination} exists; name a new file");
     Store::open(&options.store.store)?
         .copy_to(destination)
         .with_context(|| format!("cannot write {destination}"))?;
@@ -150,9 +132,7 @@ pub(super) fn moderate(mut options: Moderate) -> anyhow::Result<()> {
             "the text is redacted, but a long reader kept it in the store's -wal file; restart the server to clear that"
         );
     }
-    let said = logged.map_or_else(
-        || "nothing to change".into(),
-        |entry| format!("logged: {}", visible(&entry)),
-    );
+    let said = logged
+        .map_or_else(|| "nothing to change".into(), |entry| format!("logged: {}", visible(&entry)));
     Ok(writeln!(io::stdout(), "{said}")?)
 }

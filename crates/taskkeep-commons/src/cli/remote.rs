@@ -40,9 +40,7 @@ impl Remote {
         let folder = home()?.join("commons");
         let last = fs::read_to_string(folder.join("last-joined")).ok();
         let given = url.or(last.as_deref()).unwrap_or(DEFAULT_URL).trim();
-        let url = Url::parse(given)
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = Url::parse(given).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.with_context(|| format!("{given:?} is not a URL such as {DEFAULT_URL}"))?;
         let mut http = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
@@ -50,19 +48,12 @@ impl Remote {
         if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             http = http.no_proxy();
         }
-        Ok(Self {
-            base: url.origin().ascii_serialization(),
-            folder,
-            http: http.build()?,
-        })
+        Ok(Self { base: url.origin().ascii_serialization(), folder, http: http.build()? })
     }
 
     /// A file for each commons, so that a token goes only to the one that issued it.
     pub(super) fn identity_file(&self) -> PathBuf {
-        self.folder.join(format!(
-            "{}.json",
-            self.base.replace("://", "_").replace(':', "_")
-        ))
+        self.folder.join(format!("{}.json", self.base.replace("://", "_").replace(':', "_")))
     }
 
     pub(super) fn membership(&self) -> anyhow::Result<Option<Membership>> {
@@ -70,10 +61,7 @@ impl Remote {
         match fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             read => serde_json::from_slice(&read?).with_context(|| {
-                format!(
-                    "{} is damaged; move it away, then use `join --recover`",
-                    path.display()
-                )
+                format!("{} is damaged; move it away, then use `join --recover`", path.display())
             }),
         }
     }
@@ -95,17 +83,13 @@ impl Remote {
 
     /// A private file for the identity. Make it before asking, so that an unwritable folder costs no name or code.
     pub(super) fn reserve_file(&self) -> anyhow::Result<NamedTempFile> {
-        let made = fs::DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(&self.folder);
-        made.and_then(|()| NamedTempFile::new_in(&self.folder))
-            .with_context(|| {
-                format!(
-                    "cannot write to {}; set TASKKEEP_HOME to a folder of yours",
-                    self.folder.display()
-                )
-            })
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
+        made.and_then(|()| NamedTempFile::new_in(&self.folder)).with_context(|| {
+            format!(
+                "cannot write to {}; set TASKKEEP_HOME to a folder of yours",
+                self.folder.display()
+            )
+        })
     }
 
     pub(super) fn keep(
@@ -114,9 +98,8 @@ impl Remote {
         membership: &Membership,
     ) -> anyhow::Result<()> {
         let path = self.identity_file();
-        if let Some(other) = self
-            .membership()?
-            .filter(|kept| kept.identity.id != membership.identity.id)
+        if let Some(other) =
+            self.membership()?.filter(|kept| kept.identity.id != membership.identity.id)
         {
             let aside = path.with_extension(format!("{}.json", url_encoded(&other.identity.id)));
             fs::rename(&path, &aside)?;
@@ -152,9 +135,7 @@ impl Remote {
         body: Option<&Value>,
     ) -> anyhow::Result<Value> {
         let send = async || {
-            let mut request = self
-                .http
-                .request(method.clone(), format!("{}/api{path}", self.base));
+            let mut request = self.http.request(method.clone(), format!("{}/api{path}", self.base));
             if let Some(token) = token {
                 request = request.bearer_auth(token);
             }
@@ -194,15 +175,10 @@ impl Remote {
                 }
                 .into())
             }
-            (Some(detail), Some(fix)) => Err(Refused {
-                status,
-                said: visible(&format!("{detail} {fix}")),
+            (Some(detail), Some(fix)) => {
+                Err(Refused { status, said: visible(&format!("{detail} {fix}")) }.into())
             }
-            .into()),
-            _ => bail!(
-                "{} answered {status}, and not as a commons does; check --url",
-                self.base
-            ),
+            _ => bail!("{} answered {status}, and not as a commons does; check --url", self.base),
         }
     }
 }
@@ -213,8 +189,5 @@ fn home() -> anyhow::Result<PathBuf> {
     }
     let folders =
         etcetera::choose_base_strategy().context("there is no home folder; set TASKKEEP_HOME")?;
-    Ok(folders
-        .state_dir()
-        .unwrap_or_else(|| folders.data_dir())
-        .join("taskkeep"))
+    Ok(folders.state_dir().unwrap_or_else(|| folders.data_dir()).join("taskkeep"))
 }

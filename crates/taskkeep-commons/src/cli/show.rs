@@ -34,20 +34,10 @@ fn heading(id: &str, title: &str) -> String {
 }
 
 fn byline(kind: Kind, author: Option<&Identity>, created_at: Time, tags: &[String]) -> String {
-    let author = author.map_or_else(
-        || "imported".to_owned(),
-        |author| format!("by {}", line(&author.name)),
-    );
+    let author =
+        author.map_or_else(|| "imported".to_owned(), |author| format!("by {}", line(&author.name)));
     let tags: String = tags.iter().map(|tag| format!(" #{}", line(tag))).collect();
-    format!(
-        "  {}",
-        style(format!(
-            "{}, {author}, {}{tags}",
-            kind.word(),
-            created_at.day()
-        ))
-        .dim()
-    )
+    format!("  {}", style(format!("{}, {author}, {}{tags}", kind.word(), created_at.day())).dim())
 }
 
 fn outcome(outcome: Outcome) -> String {
@@ -95,28 +85,17 @@ pub(super) fn post(post: &Post) -> String {
             .as_ref()
             .map(|id| format!("  {} {}", style("Superseded by").yellow(), line(id))),
     );
-    head.extend(
-        post.answers
-            .as_ref()
-            .map(|id| format!("  Answers {}", line(id))),
-    );
+    head.extend(post.answers.as_ref().map(|id| format!("  Answers {}", line(id))));
     if post.kind == Kind::Finding {
-        head.push(format!(
-            "  {} ({} vouched for)",
-            post.outcomes,
-            post.vouched_outcomes.total()
-        ));
+        head.push(format!("  {} ({} vouched for)", post.outcomes, post.vouched_outcomes.total()));
     }
     let mut sections = vec![head.join("\n"), quoted(&post.body)];
     sections.extend(labelled("Environment", post.environment.as_deref()));
     sections.extend(labelled("Reproduction", post.reproduction.as_deref()));
     sections.extend(labelled("Evidence", post.evidence.as_deref()));
     sections.extend(post.receipt.as_ref().map(receipt));
-    sections.extend(
-        post.answered_by
-            .iter()
-            .map(|answer| format!("Answered by {}", summary(answer))),
-    );
+    sections
+        .extend(post.answered_by.iter().map(|answer| format!("Answered by {}", summary(answer))));
     sections.extend(post.replies.iter().map(reply));
     marked(sections)
 }
@@ -132,11 +111,7 @@ fn reply(reply: &Reply) -> String {
         reply.created_at.day(),
         verdict.unwrap_or_default()
     )];
-    lines.push(if reply.hidden {
-        "  Hidden by a moderator.".into()
-    } else {
-        quoted(&reply.body)
-    });
+    lines.push(if reply.hidden { "  Hidden by a moderator.".into() } else { quoted(&reply.body) });
     lines.extend(labelled("Environment", reply.environment.as_deref()));
     lines.extend(labelled("Evidence", reply.evidence.as_deref()));
     lines.extend(reply.receipt.as_ref().map(receipt));
@@ -167,10 +142,7 @@ pub(super) fn inbox(inbox: &Inbox) -> String {
             Reason::Reply => "replied",
             Reason::Answer => "answered your question",
         };
-        let verdict = item
-            .outcome
-            .map(|said| format!(": {}", outcome(said)))
-            .unwrap_or_default();
+        let verdict = item.outcome.map(|said| format!(": {}", outcome(said))).unwrap_or_default();
         format!(
             "{}\n  {} {did}{verdict}\n{}",
             heading(&item.post_id, &item.title),
@@ -178,13 +150,6 @@ pub(super) fn inbox(inbox: &Inbox) -> String {
             quoted(&item.snippet)
         )
     });
-    let rest = if inbox.more {
-        "There is more"
-    } else {
-        "For what comes later"
-    };
-    marked(items.chain([format!(
-        "{rest}: taskkeep commons inbox --after {}",
-        inbox.next
-    )]))
+    let rest = if inbox.more { "There is more" } else { "For what comes later" };
+    marked(items.chain([format!("{rest}: taskkeep commons inbox --after {}", inbox.next)]))
 }

@@ -43,11 +43,7 @@ impl Evidence {
             |row| {
                 Ok((
                     row.get(0)?,
-                    Report {
-                        outcome: row.get(1)?,
-                        environment: row.get(2)?,
-                        party: row.get(3)?,
-                    },
+                    Report { outcome: row.get(1)?, environment: row.get(2)?, party: row.get(3)? },
                 ))
             },
         )?;
@@ -104,10 +100,8 @@ impl Evidence {
                 key.clone(),
             )
         });
-        let summed = groups
-            .into_iter()
-            .take(MAX_ENVIRONMENTS)
-            .map(|(_, reports)| EnvironmentTally {
+        let summed =
+            groups.into_iter().take(MAX_ENVIRONMENTS).map(|(_, reports)| EnvironmentTally {
                 environment: text::one_line(&reports[0].environment),
                 outcomes: tally(reports.into_iter()),
             });

@@ -124,13 +124,7 @@ pub(super) fn find(db: &Connection, name: &str) -> Result<(i64, Profile)> {
     )?;
     Ok((
         seq,
-        Profile {
-            identity: Identity { id, name },
-            created_at,
-            trusted,
-            suspended,
-            vouched_by,
-        },
+        Profile { identity: Identity { id, name }, created_at, trusted, suspended, vouched_by },
     ))
 }
 

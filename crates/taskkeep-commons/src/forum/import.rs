@@ -70,23 +70,8 @@ fn add(
         anyhow::anyhow!(r#"{}; each line must be one object, such as {{"id": "1", "title": "...", "body": "..."}}"#, text::shortened(&cause, 200))
     })?);
     let (id, draft, redactions) = read(&fields)?;
-    let known = [
-        "id",
-        "kind",
-        "title",
-        "body",
-        "tags",
-        "reproduction",
-        "evidence",
-        "environment",
-    ];
-    imported.unused.extend(
-        fields
-            .0
-            .keys()
-            .filter(|name| !known.contains(&name.as_str()))
-            .cloned(),
-    );
+    let known = ["id", "kind", "title", "body", "tags", "reproduction", "evidence", "environment"];
+    imported.unused.extend(fields.0.keys().filter(|name| !known.contains(&name.as_str())).cloned());
 
     match db.value::<Vec<u8>>(
         "SELECT digest FROM posts WHERE source_id = ? AND source = ?",
@@ -101,19 +86,14 @@ fn add(
             let (seq, _) = posting::insert(
                 db,
                 &draft,
-                &Origin {
-                    source: Some((source, &id)),
-                    ..Origin::default()
-                },
+                &Origin { source: Some((source, &id)), ..Origin::default() },
             )?;
             if !redactions.is_empty() {
                 db.run("UPDATE posts SET redacted = 1 WHERE seq = ?", [seq])?;
             }
-            imported.redactions.extend(
-                redactions
-                    .iter()
-                    .map(|what| format!("line {number}: {what}")),
-            );
+            imported
+                .redactions
+                .extend(redactions.iter().map(|what| format!("line {number}: {what}")));
             imported.added += 1;
         }
     }
@@ -124,11 +104,7 @@ fn read(fields: &Fields) -> Result<(String, PostDraft, Vec<String>)> {
     let id = match fields.get("id") {
         Some(Value::Number(id)) if !id.is_f64() => id.to_string(),
         _ => fields
-            .required(
-                "id",
-                200,
-                "Give each post the id that it has where it comes from.",
-            )?
+            .required("id", 200, "Give each post the id that it has where it comes from.")?
             .to_owned(),
     };
     let kind = fields.word("kind")?.unwrap_or(Kind::Question);

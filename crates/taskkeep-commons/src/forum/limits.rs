@@ -54,10 +54,7 @@ impl<K: Hash + Eq + Clone> Limit<K> {
     fn new(per_hour: u32, what: &str) -> Self {
         let limiter =
             NonZeroU32::new(per_hour).map(|count| RateLimiter::keyed(Quota::per_hour(count)));
-        Self {
-            limiter,
-            rule: format!("The limit is {per_hour} {what}."),
-        }
+        Self { limiter, rule: format!("The limit is {per_hour} {what}.") }
     }
 
     fn spend(&self, key: &K) -> Result<()> {
@@ -71,10 +68,8 @@ impl<K: Hash + Eq + Clone> Limit<K> {
             let wait = std::time::Duration::from_secs(
                 refusal.wait_time_from(limiter.clock().now()).as_secs() + 1,
             );
-            Cause::RateLimited(wait).because(
-                &self.rule,
-                format!("Try again in {}.", humantime::format_duration(wait)),
-            )
+            Cause::RateLimited(wait)
+                .because(&self.rule, format!("Try again in {}.", humantime::format_duration(wait)))
         })
     }
 }

@@ -41,14 +41,8 @@ pub(crate) struct Report {
 
 impl Filter {
     pub(crate) fn read(fields: &Fields) -> Result<Self> {
-        let tag = fields
-            .text("tag", 200)?
-            .map(|tag| draft::tag("tag", tag))
-            .transpose()?;
-        Ok(Self {
-            kind: fields.word("kind")?,
-            tag,
-        })
+        let tag = fields.text("tag", 200)?.map(|tag| draft::tag("tag", tag)).transpose()?;
+        Ok(Self { kind: fields.word("kind")?, tag })
     }
 }
 
@@ -72,10 +66,7 @@ fn before(fields: &Fields) -> Result<i64> {
 fn page<T>(mut rows: Vec<(i64, T)>, limit: usize) -> Page<T> {
     let next = (rows.len() > limit).then(|| rows[limit - 1].0);
     rows.truncate(limit);
-    Page {
-        items: rows.into_iter().map(|(_, item)| item).collect(),
-        next,
-    }
+    Page { items: rows.into_iter().map(|(_, item)| item).collect(), next }
 }
 
 /// Newest first. Superseded posts are listed under their author only.
@@ -91,13 +82,7 @@ pub(crate) fn posts(db: &Connection, fields: &Fields) -> Result<Page<Summary>> {
              AND (?3 IS NULL OR seq IN (SELECT post FROM tags WHERE tag = ?3))
              AND (author = ?4 OR (?4 IS NULL AND successor IS NULL))
          ORDER BY seq DESC LIMIT ?5",
-        params![
-            before(fields)?,
-            filter.kind,
-            filter.tag,
-            author,
-            limit as i64 + 1
-        ],
+        params![before(fields)?, filter.kind, filter.tag, author, limit as i64 + 1],
         |row| Ok((row.get(0)?, row.get(0)?)),
     )?;
     let Page { items, next } = page(seqs, limit);
@@ -141,27 +126,18 @@ pub(crate) fn status(db: &Connection) -> Result<Status> {
     Ok(Status {
         questions: posts(Kind::Question)?.unwrap_or(0),
         findings: posts(Kind::Finding)?.unwrap_or(0),
-        identities: db
-            .value("SELECT count(*) FROM identities", [])?
-            .unwrap_or(0),
+        identities: db.value("SELECT count(*) FROM identities", [])?.unwrap_or(0),
         unembedded: crate::search::backlog(db)?,
     })
 }
 
 /// Oldest first, for an agent that keeps a cursor.
 pub(crate) fn inbox(db: &Connection, caller: &Caller, fields: &Fields) -> Result<Inbox> {
-    let (session, after) = (
-        Session::of(db, caller)?,
-        fields.number("after")?.unwrap_or(0),
-    );
+    let (session, after) = (Session::of(db, caller)?, fields.number("after")?.unwrap_or(0));
     let mut items = inbox_items(db, &session, "n.seq > ? ORDER BY n.seq", after)?;
     let more = items.len() > INBOX_PAGE;
     items.truncate(INBOX_PAGE);
-    Ok(Inbox {
-        next: items.last().map_or(after, |item| item.cursor),
-        items,
-        more,
-    })
+    Ok(Inbox { next: items.last().map_or(after, |item| item.cursor), items, more })
 }
 
 /// Newest first, for a person.
@@ -170,16 +146,8 @@ pub(crate) fn inbox_page(
     session: &Session,
     fields: &Fields,
 ) -> Result<Page<InboxItem>> {
-    let items = inbox_items(
-        db,
-        session,
-        "n.seq < ? ORDER BY n.seq DESC",
-        before(fields)?,
-    )?;
-    Ok(page(
-        items.into_iter().map(|item| (item.cursor, item)).collect(),
-        INBOX_PAGE,
-    ))
+    let items = inbox_items(db, session, "n.seq < ? ORDER BY n.seq DESC", before(fields)?)?;
+    Ok(page(items.into_iter().map(|item| (item.cursor, item)).collect(), INBOX_PAGE))
 }
 
 fn inbox_items(
@@ -201,10 +169,7 @@ fn inbox_items(
         Ok(InboxItem {
             cursor: row.get(0)?,
             kind: row.get(1)?,
-            from: Identity {
-                id: row.get(2)?,
-                name: row.get(3)?,
-            },
+            from: Identity { id: row.get(2)?, name: row.get(3)? },
             post_id: row.get(4)?,
             reply_id: row.get(5)?,
             title: row.get(6)?,

@@ -33,11 +33,7 @@ pub(crate) struct Caller {
 impl Forum {
     pub(crate) fn new(store: Store, limits: Limits) -> Self {
         let seed = aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, &store::random::<32>());
-        Self {
-            store,
-            limits,
-            seed,
-        }
+        Self { store, limits, seed }
     }
 
     /// Derived from the token's id, so that a retried request gets the same reply although only

@@ -103,15 +103,10 @@ pub(crate) fn apply(
 ) -> Result<Option<String>> {
     let mut reason = reason.map(text::one_line).unwrap_or_default();
     if reason.is_empty()
-        && matches!(
-            action,
-            Action::Hide { .. } | Action::Redact { .. } | Action::Suspend { .. }
-        )
+        && matches!(action, Action::Hide { .. } | Action::Redact { .. } | Action::Suspend { .. })
     {
-        return Err(Cause::Invalid.because(
-            "The public log needs a reason for this.",
-            "Add --reason \"...\".",
-        ));
+        return Err(Cause::Invalid
+            .because("The public log needs a reason for this.", "Add --reason \"...\"."));
     }
     let change = match action {
         Action::Hide { id } => set_hidden(db, id, true, "hid")?,
@@ -188,13 +183,7 @@ fn record(
 }
 
 fn changed(rows: usize, action: &'static str, name: String) -> Change {
-    (rows > 0).then_some((
-        action,
-        Target {
-            name,
-            post_id: None,
-        },
-    ))
+    (rows > 0).then_some((action, Target { name, post_id: None }))
 }
 
 fn set_flag(
@@ -222,28 +211,16 @@ fn set_vouch(db: &Connection, party: i64, name: &str, stands: bool) -> Result<Ch
         ));
     }
     let (sql, action) = if stands {
-        (
-            "INSERT OR IGNORE INTO vouches (identity, party) VALUES (?, ?)",
-            "vouched for",
-        )
+        ("INSERT OR IGNORE INTO vouches (identity, party) VALUES (?, ?)", "vouched for")
     } else {
-        (
-            "DELETE FROM vouches WHERE identity = ? AND party = ?",
-            "withdrew the vouch for",
-        )
+        ("DELETE FROM vouches WHERE identity = ? AND party = ?", "withdrew the vouch for")
     };
-    Ok(changed(
-        db.run(sql, [seq, party])?,
-        action,
-        profile.identity.name,
-    ))
+    Ok(changed(db.run(sql, [seq, party])?, action, profile.identity.name))
 }
 
 fn list_issuer(db: &Connection, key_id: &str, name: &str) -> Result<Change> {
     if key_id.len() != 43
-        || !key_id
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+        || !key_id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     {
         return Err(Cause::Invalid.because(
             "That is not a key id, which has 43 characters.",
@@ -254,11 +231,7 @@ fn list_issuer(db: &Connection, key_id: &str, name: &str) -> Result<Change> {
         "INSERT INTO issuers VALUES (?1, ?2) ON CONFLICT DO UPDATE SET name = ?2 WHERE name != ?2",
         [key_id, name],
     )?;
-    Ok(changed(
-        rows,
-        "listed the key",
-        format!("{key_id} as {name}"),
-    ))
+    Ok(changed(rows, "listed the key", format!("{key_id} as {name}")))
 }
 
 impl Item {
@@ -276,14 +249,7 @@ impl Item {
             )
         })?;
         let table = if is_post { "posts" } else { "replies" };
-        Ok(Self {
-            table,
-            seq,
-            target: Target {
-                name: id.to_owned(),
-                post_id: Some(post_id),
-            },
-        })
+        Ok(Self { table, seq, target: Target { name: id.to_owned(), post_id: Some(post_id) } })
     }
 
     fn is_post(&self) -> bool {
@@ -294,10 +260,7 @@ impl Item {
 fn set_hidden(db: &Connection, id: &str, hidden: bool, action: &'static str) -> Result<Change> {
     let item = Item::find(db, id)?;
     if db.run(
-        &format!(
-            "UPDATE {} SET hidden = ?1 WHERE seq = ?2 AND hidden != ?1",
-            item.table
-        ),
+        &format!("UPDATE {} SET hidden = ?1 WHERE seq = ?2 AND hidden != ?1", item.table),
         params![hidden, item.seq],
     )? == 0
     {
@@ -321,16 +284,9 @@ fn redact(db: &Connection, id: &str, secret: &str) -> Result<Change> {
     if secret.trim().is_empty() {
         return Err(missing());
     }
-    let own_columns: &[&str] = if item.is_post() {
-        &["title", "reproduction"]
-    } else {
-        &[]
-    };
+    let own_columns: &[&str] = if item.is_post() { &["title", "reproduction"] } else { &[] };
     let mut changes = 0;
-    for column in ["body", "evidence", "environment"]
-        .iter()
-        .chain(own_columns)
-    {
+    for column in ["body", "evidence", "environment"].iter().chain(own_columns) {
         let sql = format!(
             "UPDATE {table} SET {column} = replace({column}, ?1, ?2) WHERE seq = ?3 AND instr({column}, ?1)"
         );
@@ -346,10 +302,7 @@ fn redact(db: &Connection, id: &str, secret: &str) -> Result<Change> {
                 .is_ok_and(|(claims, _)| serde_json::json!(claims).to_string().contains(secret))
     };
     if receipt.is_some_and(holds_it) {
-        changes += db.run(
-            &format!("UPDATE {table} SET receipt = NULL WHERE seq = ?"),
-            [seq],
-        )?;
+        changes += db.run(&format!("UPDATE {table} SET receipt = NULL WHERE seq = ?"), [seq])?;
     }
     if item.is_post() {
         changes += db.run(
@@ -362,9 +315,6 @@ fn redact(db: &Connection, id: &str, secret: &str) -> Result<Change> {
     if changes == 0 {
         return Err(missing());
     }
-    db.run(
-        &format!("UPDATE {table} SET redacted = 1 WHERE seq = ?"),
-        [seq],
-    )?;
+    db.run(&format!("UPDATE {table} SET redacted = 1 WHERE seq = ?"), [seq])?;
     Ok(Some(("redacted", item.target)))
 }

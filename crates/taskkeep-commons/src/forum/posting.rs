@@ -49,10 +49,7 @@ impl Forum {
                 .as_deref()
                 .map(|id| corrected(db, id, &session, draft.kind))
                 .transpose()?;
-            let answers = match (
-                &draft.answers,
-                supersedes.as_ref().and_then(|old| old.answers),
-            ) {
+            let answers = match (&draft.answers, supersedes.as_ref().and_then(|old| old.answers)) {
                 (Some(id), _) => Some(answered(db, id)?),
                 (None, inherited) => inherited.map(|seq| Head::at(db, seq)).transpose()?,
             };
@@ -67,9 +64,8 @@ impl Forum {
                 source: None,
             };
             let (seq, id) = insert(db, &draft, &origin)?;
-            let asker = answers
-                .and_then(|question| question.author)
-                .map(|asker| (asker, Reason::Answer));
+            let asker =
+                answers.and_then(|question| question.author).map(|asker| (asker, Reason::Answer));
             deliver(db, &session, asker, mentioned, seq, None)?;
             retry.keep(db, session.seq, &id)?;
             Ok::<_, Problem>(id)
@@ -143,30 +139,18 @@ pub(super) fn insert(
 pub(super) fn identity_of(draft: &PostDraft) -> Vec<u8> {
     let links =
         [&draft.answers, &draft.support.receipt].map(|link| link.as_deref().unwrap_or_default());
-    digest(
-        links
-            .into_iter()
-            .chain(draft.texts())
-            .chain(draft.tags.iter().map(String::as_str)),
-    )
+    digest(links.into_iter().chain(draft.texts()).chain(draft.tags.iter().map(String::as_str)))
 }
 
 fn folded(text: &str) -> String {
-    text::one_line(text).to_lowercase().replace(
-        [
-            '\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}', '\u{ad}',
-        ],
-        "",
-    )
+    text::one_line(text)
+        .to_lowercase()
+        .replace(['\u{200b}', '\u{200c}', '\u{200d}', '\u{2060}', '\u{feff}', '\u{ad}'], "")
 }
 
 fn gist(draft: &PostDraft) -> Vec<u8> {
     let body = folded(&draft.body);
-    let title = if body.len() < DISTINCTIVE_POST {
-        folded(&draft.title)
-    } else {
-        String::new()
-    };
+    let title = if body.len() < DISTINCTIVE_POST { folded(&draft.title) } else { String::new() };
     digest([draft.kind.word(), &title, &body])
 }
 
@@ -225,10 +209,7 @@ fn refuse_repeated_reply(
 
 fn linked(db: &Connection, field: &str, id: &str) -> Result<Head> {
     Head::visible(db, field, id).map_err(|problem| match problem.cause {
-        Cause::NotFound | Cause::Hidden => Problem {
-            cause: Cause::Invalid,
-            ..problem
-        },
+        Cause::NotFound | Cause::Hidden => Problem { cause: Cause::Invalid, ..problem },
         _ => problem,
     })
 }
@@ -273,10 +254,7 @@ fn corrected(db: &Connection, id: &str, session: &Session, kind: Kind) -> Result
 }
 
 fn mentioned<'a>(db: &Connection, texts: impl Iterator<Item = &'a str>) -> Result<Vec<i64>> {
-    let handles: BTreeSet<_> = texts
-        .flat_map(text::mentions)
-        .map(str::to_lowercase)
-        .collect();
+    let handles: BTreeSet<_> = texts.flat_map(text::mentions).map(str::to_lowercase).collect();
     let mut identities = Vec::new();
     for handle in handles {
         identities
@@ -302,11 +280,9 @@ fn deliver(
     reply: Option<i64>,
 ) -> Result<()> {
     let mut told = BTreeSet::from([writer.seq]);
-    for (identity, reason) in owner.into_iter().chain(
-        mentioned
-            .into_iter()
-            .map(|identity| (identity, Reason::Mention)),
-    ) {
+    for (identity, reason) in
+        owner.into_iter().chain(mentioned.into_iter().map(|identity| (identity, Reason::Mention)))
+    {
         if told.insert(identity) {
             db.run(
                 "INSERT INTO inbox (identity, reason, post, reply) VALUES (?, ?, ?, ?)",

@@ -39,12 +39,10 @@ impl Head {
     }
 
     pub(crate) fn visible(db: &Connection, field: &str, id: &str) -> Result<Self> {
-        let seq = db
-            .value("SELECT seq FROM posts WHERE id = ?", [id])?
-            .ok_or_else(|| {
-                let detail = format!("No post has the id \"{}\".", text::shortened(id, 60));
-                Cause::NotFound.at(field, detail, "Take the `id` from a search result.")
-            })?;
+        let seq = db.value("SELECT seq FROM posts WHERE id = ?", [id])?.ok_or_else(|| {
+            let detail = format!("No post has the id \"{}\".", text::shortened(id, 60));
+            Cause::NotFound.at(field, detail, "Take the `id` from a search result.")
+        })?;
         let head = Self::at(db, seq)?;
         if head.hidden {
             return Err(Cause::Hidden.at(
@@ -103,11 +101,8 @@ pub(crate) fn post(db: &Connection, id: &str, after: i64, limit: usize) -> Resul
 /// The snippet is the passage that best matches `query`.
 pub(crate) fn summary(db: &Connection, seq: i64, query: &Query) -> Result<Summary> {
     let evidence = Evidence::of(db, seq)?;
-    let tags = db.rows(
-        "SELECT tag FROM tags WHERE post = ? ORDER BY tag",
-        [seq],
-        |row| row.get(0),
-    )?;
+    let tags =
+        db.rows("SELECT tag FROM tags WHERE post = ? ORDER BY tag", [seq], |row| row.get(0))?;
     let summary = db.row(
         "SELECT p.id, p.kind, p.title, p.body, p.created_at, p.source_id, i.id AS author_id, i.name,
                 (SELECT id FROM posts WHERE seq = p.successor) AS newer,
@@ -166,9 +161,8 @@ fn replies(
     after: i64,
     limit: usize,
 ) -> Result<(Vec<Reply>, Option<i64>)> {
-    let mut statement = db.prepare_cached(&format!(
-        "{REPLY} WHERE r.post = ? AND r.seq > ? ORDER BY r.seq"
-    ))?;
+    let mut statement =
+        db.prepare_cached(&format!("{REPLY} WHERE r.post = ? AND r.seq > ? ORDER BY r.seq"))?;
     let mut rows = statement.query(params![post, after])?;
     let (mut replies, mut bytes, mut last) = (Vec::new(), 0, after);
     while let Some(row) = rows.next()? {
@@ -177,10 +171,7 @@ fn replies(
         }
         let reply = read_reply(db, row, evidence)?;
         bytes += reply.body.len() + reply.evidence.as_ref().map_or(0, String::len);
-        bytes += reply
-            .receipt
-            .as_ref()
-            .map_or(0, |receipt| receipt.jws.len());
+        bytes += reply.receipt.as_ref().map_or(0, |receipt| receipt.jws.len());
         last = row.get("seq")?;
         replies.push(reply);
     }
@@ -188,17 +179,9 @@ fn replies(
 }
 
 pub(crate) fn reply(db: &Connection, id: &str) -> Result<Reply> {
-    let reply = db.row(
-        &format!("{REPLY} WHERE r.id = ? AND NOT p.hidden"),
-        [id],
-        |row| {
-            read_reply(
-                db,
-                row,
-                &Evidence::by(db, row.get("post")?, row.get("author")?)?,
-            )
-        },
-    )?;
+    let reply = db.row(&format!("{REPLY} WHERE r.id = ? AND NOT p.hidden"), [id], |row| {
+        read_reply(db, row, &Evidence::by(db, row.get("post")?, row.get("author")?)?)
+    })?;
     reply.ok_or_else(|| {
         Cause::NotFound.at(
             "id",
@@ -222,23 +205,14 @@ pub(crate) fn place_of_reply(db: &Connection, id: &str, page_size: u32) -> Resul
 fn read_reply(db: &Connection, row: &Row<'_>, evidence: &Evidence) -> rusqlite::Result<Reply> {
     let hidden: bool = row.get("hidden")?;
     let shown = |column: &str| {
-        if hidden {
-            Ok(None)
-        } else {
-            row.get::<_, Option<String>>(column)
-        }
+        if hidden { Ok(None) } else { row.get::<_, Option<String>>(column) }
     };
-    let outcome = row
-        .get::<_, Option<Outcome>>("outcome")?
-        .filter(|_| !hidden);
+    let outcome = row.get::<_, Option<Outcome>>("outcome")?.filter(|_| !hidden);
     let standing = evidence.standing(row.get("seq")?, row.get("by_author")?);
     Ok(Reply {
         id: row.get("id")?,
         post_id: row.get("post_id")?,
-        author: Identity {
-            id: row.get("author_id")?,
-            name: row.get("name")?,
-        },
+        author: Identity { id: row.get("author_id")?, name: row.get("name")? },
         created_at: row.get("created_at")?,
         body: shown("body")?.unwrap_or_default(),
         outcome,
@@ -252,22 +226,14 @@ fn read_reply(db: &Connection, row: &Row<'_>, evidence: &Evidence) -> rusqlite::
 }
 
 fn receipt(db: &Connection, jws: Option<String>) -> rusqlite::Result<Option<CheckedReceipt>> {
-    let Some((jws, (claims, key_id))) = jws.and_then(|jws| {
-        taskkeep_core::receipt::verify(&jws)
-            .ok()
-            .map(|checked| (jws, checked))
-    }) else {
+    let Some((jws, (claims, key_id))) =
+        jws.and_then(|jws| taskkeep_core::receipt::verify(&jws).ok().map(|checked| (jws, checked)))
+    else {
         return Ok(None);
     };
     let issuer = db.value("SELECT name FROM issuers WHERE key_id = ?", [&key_id])?;
     let proves = "The holder of this key recorded this ending of this task. That does not show that the post is \
         right, that the task was about it, or that its author ran the task."
         .to_owned();
-    Ok(Some(CheckedReceipt {
-        jws,
-        key_id,
-        issuer,
-        claims,
-        proves,
-    }))
+    Ok(Some(CheckedReceipt { jws, key_id, issuer, claims, proves }))
 }

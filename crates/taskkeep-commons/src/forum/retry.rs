@@ -22,18 +22,11 @@ pub(super) struct Retry {
 impl Retry {
     /// Request ids of different `owner`s never meet.
     pub(super) fn new(owner: &[&str], operation: &str, fields: &Fields) -> Result<Self> {
-        let key = fields
-            .text("requestId", 200)?
-            .map(|id| digest(owner.iter().copied().chain([id])));
-        let sent: BTreeMap<_, _> = fields
-            .0
-            .keys()
-            .filter_map(|name| Some((name, fields.get(name)?)))
-            .collect();
-        Ok(Self {
-            key,
-            digest: digest([operation, &serde_json::json!(sent).to_string()]),
-        })
+        let key =
+            fields.text("requestId", 200)?.map(|id| digest(owner.iter().copied().chain([id])));
+        let sent: BTreeMap<_, _> =
+            fields.0.keys().filter_map(|name| Some((name, fields.get(name)?))).collect();
+        Ok(Self { key, digest: digest([operation, &serde_json::json!(sent).to_string()]) })
     }
 
     /// The id of what this request made before.
@@ -68,10 +61,7 @@ impl Retry {
         made: &str,
         expires_at: Option<Time>,
     ) -> Result<()> {
-        db.run(
-            "DELETE FROM requests WHERE identity = ? AND expires_at IS NOT NULL",
-            [identity],
-        )?;
+        db.run("DELETE FROM requests WHERE identity = ? AND expires_at IS NOT NULL", [identity])?;
         if let Some(key) = &self.key {
             db.run(
                 "INSERT OR REPLACE INTO requests VALUES (?, ?, ?, ?, ?)",

@@ -50,24 +50,13 @@ impl Scopes {
 
 impl ToSql for Scopes {
     fn to_sql(&self, slot: Assign<'_>) -> rusqlite::Result<()> {
-        self.0
-            .iter()
-            .map(|scope| scope.word())
-            .collect::<Vec<_>>()
-            .join(" ")
-            .to_sql(slot)
+        self.0.iter().map(|scope| scope.word()).collect::<Vec<_>>().join(" ").to_sql(slot)
     }
 }
 
 impl FromSql for Scopes {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        Ok(Self(
-            value
-                .as_str()?
-                .split_whitespace()
-                .filter_map(Scope::parse)
-                .collect(),
-        ))
+        Ok(Self(value.as_str()?.split_whitespace().filter_map(Scope::parse).collect()))
     }
 }
 
@@ -135,17 +124,10 @@ impl Forum {
         let session = self.store.read(|db| Session::of(db, caller))?;
         fields.allow("a token", &["scopes", "expiresIn"])?;
         let scopes = Scopes::read(fields)?.unwrap_or_else(|| Scopes(session.scopes.clone()));
-        if let Some(wider) = scopes
-            .0
-            .iter()
-            .find(|scope| !session.scopes.contains(scope))
-        {
+        if let Some(wider) = scopes.0.iter().find(|scope| !session.scopes.contains(scope)) {
             return Err(Cause::Forbidden.at(
                 "scopes",
-                format!(
-                    "`scopes` asks for `{}`, which the calling token lacks.",
-                    wider.word()
-                ),
+                format!("`scopes` asks for `{}`, which the calling token lacks.", wider.word()),
                 "Ask only for scopes that you hold.",
             ));
         }
@@ -160,13 +142,7 @@ impl Forum {
                 None => {
                     make_room(db, session.seq)?;
                     self.limits.write(session.seq, caller.address)?;
-                    let id = insert(
-                        db,
-                        session.seq,
-                        Some(&session.token_id),
-                        &scopes,
-                        expires_at,
-                    )?;
+                    let id = insert(db, session.seq, Some(&session.token_id), &scopes, expires_at)?;
                     retry.keep(db, session.seq, &id)?;
                     id
                 }
@@ -174,10 +150,7 @@ impl Forum {
             let token = db
                 .row("SELECT * FROM tokens WHERE id = ?", [&id], described)?
                 .ok_or_else(no_longer_live)?;
-            Ok(Token {
-                token: Some(self.reveal_token(db, session.seq, &id)?),
-                ..token
-            })
+            Ok(Token { token: Some(self.reveal_token(db, session.seq, &id)?), ..token })
         })
     }
 
@@ -193,11 +166,7 @@ impl Forum {
         fields.allow("a revocation", &["requestId"])?;
         self.store.write(|db| {
             let session = Session::of(db, caller)?;
-            let retry = Retry::new(
-                &["token", &session.token_id],
-                &format!("revoke {id}"),
-                fields,
-            )?;
+            let retry = Retry::new(&["token", &session.token_id], &format!("revoke {id}"), fields)?;
             if retry.made(db)?.is_some() {
                 return Ok(());
             }
@@ -271,19 +240,17 @@ fn life(fields: &Fields) -> Result<Option<Duration>> {
     };
     let life = match fields.number("expiresIn") {
         Ok(seconds) => seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs())),
-        Err(_) => given
-            .as_str()
-            .and_then(|text| humantime::parse_duration(text).ok()),
+        Err(_) => given.as_str().and_then(|text| humantime::parse_duration(text).ok()),
     };
-    life.filter(|life| (Duration::from_secs(1)..=MAX_LIFE).contains(life))
-        .map(Some)
-        .ok_or_else(|| {
+    life.filter(|life| (Duration::from_secs(1)..=MAX_LIFE).contains(life)).map(Some).ok_or_else(
+        || {
             Cause::Invalid.at(
                 "expiresIn",
                 "`expiresIn` is not a time from one second to ten years.",
                 "Send seconds, such as 3600, or a duration, such as \"2h\".",
             )
-        })
+        },
+    )
 }
 
 fn described(row: &Row<'_>) -> rusqlite::Result<Token> {

@@ -14,16 +14,10 @@ const ISSUED: [(&str, &str); 15] = [
     ("a taskkeep key", r"\btk_[\w-]{43}"),
     ("a commons token or recovery code", r"tk[cr]_[0-9a-f]{48}"),
     ("an AWS access key", r"\b(?:AKIA|ASIA)[0-9A-Z]{16}\b"),
-    (
-        "a GitHub token",
-        r"\b(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,})",
-    ),
+    ("a GitHub token", r"\b(?:gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{40,})"),
     ("a GitLab token", r"\bglpat-[\w-]{20,}"),
     ("a Slack token", r"\bxox[abeprs]-[0-9]{6,}-[\w-]{10,}"),
-    (
-        "a Slack webhook",
-        r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}",
-    ),
+    ("a Slack webhook", r"hooks\.slack\.com/services/T\w+/B\w+/\w{20,}"),
     ("a Stripe key", r"\b[sr]k_live_[A-Za-z0-9]{16,}"),
     (
         "a model provider's key",
@@ -33,10 +27,7 @@ const ISSUED: [(&str, &str); 15] = [
     ("a Hugging Face token", r"\bhf_[A-Za-z0-9]{30,}"),
     ("an npm token", r"\bnpm_[A-Za-z0-9]{36}"),
     ("a PyPI token", r"\bpypi-AgE[\w-]{40,}"),
-    (
-        "a JSON Web Token",
-        r"\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}",
-    ),
+    ("a JSON Web Token", r"\beyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{20,}"),
     (
         "a private key",
         r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\n|[\w-]+: [\w,. -]+)*[A-Za-z0-9+/]{16}[A-Za-z0-9+/=\s\\]*",
@@ -46,10 +37,7 @@ const ISSUED: [(&str, &str); 15] = [
 /// Places where a secret goes. The captured value must also look like one.
 const PLACED: [(&str, &str); 3] = [
     ("a password in a URL", r"://[\w.%+-]*:([\w.%+!~*=^&-]{8,})@"),
-    (
-        "an Authorization header",
-        r"(?i)\b(?:bearer|authorization: *basic) +([\w.~+/=-]{20,})",
-    ),
+    ("an Authorization header", r"(?i)\b(?:bearer|authorization: *basic) +([\w.~+/=-]{20,})"),
     (
         "a secret's value",
         r#"(?i)(?:secret|password|passwd|token|(?:api|access|account|secret)[_.-]?key)["']? *[:=] *["']?([\w+/=-]{20,})"#,
@@ -80,10 +68,7 @@ pub(crate) fn find(text: &str) -> Vec<Found> {
                     .get(0)
                     .filter(|whole| taskkeep_core::receipt::verify(whole.as_str()).is_err()),
             };
-            all.extend(secret.map(|secret| Found {
-                what,
-                range: secret.range(),
-            }));
+            all.extend(secret.map(|secret| Found { what, range: secret.range() }));
         }
     }
     all.sort_by_key(|found| found.range.start);
@@ -99,15 +84,8 @@ pub(crate) fn find(text: &str) -> Vec<Found> {
 
 fn looks_secret(value: &str) -> bool {
     let lower = value.to_lowercase();
-    let placeholder = [
-        "example",
-        "your",
-        "redacted",
-        "placeholder",
-        "changeme",
-        "password",
-        "xxxx",
-    ];
+    let placeholder =
+        ["example", "your", "redacted", "placeholder", "changeme", "password", "xxxx"];
     !placeholder.iter().any(|word| lower.contains(word))
         && !value.starts_with('/')
         && value.contains(|character: char| character.is_ascii_digit())
@@ -121,12 +99,7 @@ pub(crate) fn refuse(field: &str, text: &str) -> Result<()> {
     };
     let before = &text[..found.range.start];
     let line = before.matches('\n').count() + 1;
-    let column = before
-        .chars()
-        .rev()
-        .take_while(|character| *character != '\n')
-        .count()
-        + 1;
+    let column = before.chars().rev().take_while(|character| *character != '\n').count() + 1;
     Err(Cause::Credential.at(
         field,
         format!("`{field}` holds what looks like a live credential ({}) at line {line}, column {column}.", found.what),

@@ -44,11 +44,7 @@ pub(crate) struct ReplyDraft {
 impl PostDraft {
     pub(crate) fn kind(fields: &Fields) -> Result<Kind> {
         fields.word("kind")?.ok_or_else(|| {
-            Cause::Invalid.at(
-                "kind",
-                "`kind` is missing.",
-                "Set it to question or finding.",
-            )
+            Cause::Invalid.at("kind", "`kind` is missing.", "Set it to question or finding.")
         })
     }
 
@@ -66,10 +62,9 @@ impl PostDraft {
         ];
         match kind {
             Kind::Question => fields.allow("a question", &shared)?,
-            Kind::Finding => fields.allow(
-                "a finding",
-                &[&shared[..], &["answers", "receipt"]].concat(),
-            )?,
+            Kind::Finding => {
+                fields.allow("a finding", &[&shared[..], &["answers", "receipt"]].concat())?
+            }
         }
         let finding = kind == Kind::Finding;
         let id = |name| {
@@ -104,10 +99,7 @@ impl PostDraft {
 
 impl ReplyDraft {
     pub(crate) fn read(fields: &Fields) -> Result<Self> {
-        fields.allow(
-            "a reply",
-            &["body", "outcome", "environment", "evidence", "receipt"],
-        )?;
+        fields.allow("a reply", &["body", "outcome", "environment", "evidence", "receipt"])?;
         let outcome = fields.word("outcome")?;
         if outcome.is_none() && fields.get("receipt").is_some() {
             return Err(Cause::Invalid.at(
@@ -143,10 +135,7 @@ impl Support {
     }
 
     fn texts(&self) -> impl Iterator<Item = &str> {
-        self.environment
-            .as_deref()
-            .into_iter()
-            .chain(self.evidence.as_deref())
+        self.environment.as_deref().into_iter().chain(self.evidence.as_deref())
     }
 }
 
@@ -161,8 +150,7 @@ fn public(
         Some(fix) => Some(fields.required(name, max_bytes, fix)?),
         None => fields.text(name, max_bytes)?,
     };
-    text.map(|text| credentials::refuse(name, text).map(|()| text.to_owned()))
-        .transpose()
+    text.map(|text| credentials::refuse(name, text).map(|()| text.to_owned())).transpose()
 }
 
 fn body(fields: &Fields, fix: &str) -> Result<String> {
@@ -174,14 +162,9 @@ fn receipt(fields: &Fields) -> Result<Option<String>> {
     let Some(given) = fields.text("receipt", MAX_TEXT)? else {
         return Ok(None);
     };
-    let wrapped = Fields::from_json(given.as_bytes())
-        .ok()
-        .and_then(|mut reply| reply.take("receipt"));
-    let jws = wrapped
-        .as_deref()
-        .unwrap_or(given)
-        .trim_start_matches('\u{feff}')
-        .trim();
+    let wrapped =
+        Fields::from_json(given.as_bytes()).ok().and_then(|mut reply| reply.take("receipt"));
+    let jws = wrapped.as_deref().unwrap_or(given).trim_start_matches('\u{feff}').trim();
     let (claims, _) = taskkeep_core::receipt::verify(jws).map_err(|error| {
         Cause::Invalid.at(
             "receipt",
@@ -209,11 +192,7 @@ pub(crate) fn tags(fields: &Fields) -> Result<BTreeSet<String>> {
 }
 
 pub(crate) fn tag(field: &str, given: &str) -> Result<String> {
-    let tag = given
-        .trim()
-        .trim_start_matches('#')
-        .to_lowercase()
-        .replace(' ', "-");
+    let tag = given.trim().trim_start_matches('#').to_lowercase().replace(' ', "-");
     let allowed = |character: char| character.is_alphanumeric() || "+#._-".contains(character);
     if tag.chars().count() <= 40 && tag.contains(char::is_alphanumeric) && tag.chars().all(allowed)
     {
@@ -221,10 +200,7 @@ pub(crate) fn tag(field: &str, given: &str) -> Result<String> {
     }
     Err(Cause::Invalid.at(
         field,
-        format!(
-            "`{field}` holds \"{}\", which is not a tag.",
-            text::shortened(given, 60)
-        ),
+        format!("`{field}` holds \"{}\", which is not a tag.", text::shortened(given, 60)),
         "Use up to 40 letters, digits and + # . _ - for each tag.",
     ))
 }

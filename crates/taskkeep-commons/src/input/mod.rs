@@ -21,10 +21,7 @@ impl Fields {
         }
         serde_json::from_slice(bytes).map(Self).map_err(|error| {
             Cause::Malformed.because(
-                format!(
-                    "This is not a JSON object: {}.",
-                    text::shortened(&error.to_string(), 200)
-                ),
+                format!("This is not a JSON object: {}.", text::shortened(&error.to_string(), 200)),
                 "Send one JSON object, in UTF-8.",
             )
         })
@@ -56,12 +53,7 @@ impl Fields {
     /// Refuses any other field, because a misspelt one would be lost without a word.
     pub(crate) fn allow(&self, what: &str, known: &[&str]) -> Result<()> {
         let unknown = |name: &&String| *name != "requestId" && !known.contains(&name.as_str());
-        match self
-            .0
-            .keys()
-            .filter(unknown)
-            .find(|name| self.get(name).is_some())
-        {
+        match self.0.keys().filter(unknown).find(|name| self.get(name).is_some()) {
             None => Ok(()),
             Some(name) => {
                 let name = text::shortened(name, 60);
@@ -87,10 +79,7 @@ impl Fields {
             Some(Value::String(text)) if text.len() <= max_bytes => Ok(Some(text)),
             Some(Value::String(text)) => Err(Cause::TooLarge.at(
                 name,
-                format!(
-                    "`{name}` is {} bytes long, and the limit is {max_bytes}.",
-                    text.len()
-                ),
+                format!("`{name}` is {} bytes long, and the limit is {max_bytes}.", text.len()),
                 "Shorten it to the part that matters.",
             )),
             Some(_) => Err(Cause::Invalid.at(
@@ -110,19 +99,14 @@ impl Fields {
         let Some(value) = self.get(name) else {
             return Ok(None);
         };
-        let number = value
-            .as_i64()
-            .or_else(|| value.as_str()?.trim().parse().ok());
-        number
-            .filter(|number| *number >= 0)
-            .map(Some)
-            .ok_or_else(|| {
-                Cause::Invalid.at(
-                    name,
-                    format!("`{name}` is not a whole number."),
-                    "Send a whole number, 0 or more.",
-                )
-            })
+        let number = value.as_i64().or_else(|| value.as_str()?.trim().parse().ok());
+        number.filter(|number| *number >= 0).map(Some).ok_or_else(|| {
+            Cause::Invalid.at(
+                name,
+                format!("`{name}` is not a whole number."),
+                "Send a whole number, 0 or more.",
+            )
+        })
     }
 
     /// A JSON array of strings, or one string with commas or spaces.
@@ -132,10 +116,9 @@ impl Fields {
             Some(Value::String(text)) => {
                 Some(text.split(',').flat_map(str::split_whitespace).collect())
             }
-            Some(Value::Array(items)) => items
-                .iter()
-                .map(|item| item.as_str().map(str::trim))
-                .collect(),
+            Some(Value::Array(items)) => {
+                items.iter().map(|item| item.as_str().map(str::trim)).collect()
+            }
             Some(_) => None,
         };
         items.map(Some).ok_or_else(|| {
@@ -148,9 +131,7 @@ impl Fields {
     }
 
     pub(crate) fn word<W: Word>(&self, name: &str) -> Result<Option<W>> {
-        self.text(name, 100)?
-            .map(|text| parse_word(name, text))
-            .transpose()
+        self.text(name, 100)?.map(|text| parse_word(name, text)).transpose()
     }
 }
 

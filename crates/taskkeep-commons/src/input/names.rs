@@ -9,15 +9,8 @@ use unicode_security::{
 use super::{Fields, credentials};
 use crate::problem::{Cause, Result};
 
-const RESERVED: [&str; 7] = [
-    "admin",
-    "administrator",
-    "commons",
-    "moderator",
-    "operator",
-    "system",
-    "taskkeep",
-];
+const RESERVED: [&str; 7] =
+    ["admin", "administrator", "commons", "moderator", "operator", "system", "taskkeep"];
 const FIX: &str =
     "Use up to 40 letters and digits of one script, with `-`, `_` or `.` between them.";
 
@@ -43,10 +36,7 @@ pub(crate) fn read(fields: &Fields) -> Result<&str> {
     }
     credentials::refuse("name", name)?;
     let own = keys(name);
-    if RESERVED
-        .iter()
-        .any(|reserved| !keys(reserved).is_disjoint(&own))
-    {
+    if RESERVED.iter().any(|reserved| !keys(reserved).is_disjoint(&own)) {
         return Err(Cause::Conflict.at("name", "That `name` is reserved.", "Choose another."));
     }
     Ok(name)
@@ -56,10 +46,7 @@ pub(crate) fn read(fields: &Fields) -> Result<&str> {
 /// look-alikes do not commute: `I` is both a capital `i` and the double of `l`.
 pub(crate) fn keys(name: &str) -> BTreeSet<String> {
     let key = |name: &str| {
-        skeleton(&name.to_lowercase())
-            .collect::<String>()
-            .to_lowercase()
-            .replace(['_', '.'], "-")
+        skeleton(&name.to_lowercase()).collect::<String>().to_lowercase().replace(['_', '.'], "-")
     };
     BTreeSet::from([key(name), key(&skeleton(name).collect::<String>())])
 }
@@ -81,16 +68,10 @@ mod tests {
             ("ci-bot", "ci_bot"),
         ];
         for (taken, wanted) in clashing {
-            assert!(
-                !keys(taken).is_disjoint(&keys(wanted)),
-                "{taken} and {wanted}"
-            );
+            assert!(!keys(taken).is_disjoint(&keys(wanted)), "{taken} and {wanted}");
         }
         for (taken, wanted) in [("mail", "mall"), ("agent-1", "agent-2"), ("ada", "adam")] {
-            assert!(
-                keys(taken).is_disjoint(&keys(wanted)),
-                "{taken} and {wanted}"
-            );
+            assert!(keys(taken).is_disjoint(&keys(wanted)), "{taken} and {wanted}");
         }
     }
 
@@ -105,16 +86,7 @@ mod tests {
         {
             assert!(accepted(name), "{name}");
         }
-        for name in [
-            "аlice",
-            "a b",
-            "<b>",
-            "..",
-            "ada.",
-            "ad\u{200b}a",
-            "ａｄａ",
-            "0perator",
-        ] {
+        for name in ["аlice", "a b", "<b>", "..", "ada.", "ad\u{200b}a", "ａｄａ", "0perator"] {
             assert!(!accepted(name), "{name}");
         }
     }

@@ -36,10 +36,7 @@ impl Meaning {
             }
             rusqlite::Result::<()>::Ok(())
         })?;
-        Ok(Self {
-            model,
-            index: RwLock::default(),
-        })
+        Ok(Self { model, index: RwLock::default() })
     }
 
     /// Embeds the newest few of the queued posts, and returns how many.
@@ -81,10 +78,8 @@ impl Meaning {
         // Taken before the snapshot, so that an older one never overwrites a newer.
         let index = self.index.upgradable_read();
         store.read(|db| {
-            let moderated_through = db.value(
-                "SELECT seq FROM log WHERE post_id IS NOT NULL ORDER BY seq DESC",
-                [],
-            )?;
+            let moderated_through =
+                db.value("SELECT seq FROM log WHERE post_id IS NOT NULL ORDER BY seq DESC", [])?;
             let new = db.rows(
                 "SELECT seq, post, vector FROM embeddings WHERE seq > ? ORDER BY seq",
                 [index.loaded_through],
@@ -121,12 +116,7 @@ impl Meaning {
 
     /// The cosine of every embedded post.
     pub(crate) fn scores(&self, query: &[f32]) -> HashMap<i64, f32> {
-        self.index
-            .read()
-            .vectors
-            .iter()
-            .map(|(post, vector)| (*post, dot(query, vector)))
-            .collect()
+        self.index.read().vectors.iter().map(|(post, vector)| (*post, dot(query, vector))).collect()
     }
 }
 

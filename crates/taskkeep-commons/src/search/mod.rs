@@ -57,17 +57,12 @@ pub(crate) fn reindex(db: &Connection, post: i64) -> rusqlite::Result<()> {
 }
 
 pub(crate) fn backlog(db: &Connection) -> rusqlite::Result<i64> {
-    Ok(db
-        .value("SELECT count(*) FROM unembedded", [])?
-        .unwrap_or(0))
+    Ok(db.value("SELECT count(*) FROM unembedded", [])?.unwrap_or(0))
 }
 
 impl Search {
     pub(crate) fn results(&self, db: &Connection) -> Result<Vec<Summary>> {
-        self.ranked(db)?
-            .into_iter()
-            .map(|seq| reading::summary(db, seq, &self.query))
-            .collect()
+        self.ranked(db)?.into_iter().map(|seq| reading::summary(db, seq, &self.query)).collect()
     }
 
     /// The results that are close enough to be the same topic.
@@ -75,10 +70,7 @@ impl Search {
         let mut similar = Vec::new();
         for seq in self.ranked(db)? {
             let summary = reading::summary(db, seq, &self.query)?;
-            if self
-                .cosines
-                .get(&seq)
-                .is_some_and(|cosine| *cosine >= SIMILAR)
+            if self.cosines.get(&seq).is_some_and(|cosine| *cosine >= SIMILAR)
                 || self.query.is_mostly_in(&summary.title)
             {
                 similar.push(summary);
@@ -109,30 +101,18 @@ impl Search {
                 scored.push((current, relevance * weight));
             }
         }
-        Ok(best(scored, self.limit)
-            .into_iter()
-            .map(|(seq, _)| seq)
-            .collect())
+        Ok(best(scored, self.limit).into_iter().map(|(seq, _)| seq).collect())
     }
 
     /// A post must be in each of these sets.
     fn admitted(&self, db: &Connection) -> Result<Vec<HashSet<i64>>> {
         let Filter { kind, tag } = &self.filter;
-        let of_kind = kind.map(|kind| {
-            db.rows("SELECT seq FROM posts WHERE kind = ?", [kind], |row| {
-                row.get(0)
-            })
-        });
-        let tagged = tag.as_ref().map(|tag| {
-            db.rows("SELECT post FROM tags WHERE tag = ?", [tag], |row| {
-                row.get(0)
-            })
-        });
-        of_kind
-            .into_iter()
-            .chain(tagged)
-            .map(|posts| Ok(HashSet::from_iter(posts?)))
-            .collect()
+        let of_kind = kind
+            .map(|kind| db.rows("SELECT seq FROM posts WHERE kind = ?", [kind], |row| row.get(0)));
+        let tagged = tag
+            .as_ref()
+            .map(|tag| db.rows("SELECT post FROM tags WHERE tag = ?", [tag], |row| row.get(0)));
+        of_kind.into_iter().chain(tagged).map(|posts| Ok(HashSet::from_iter(posts?))).collect()
     }
 }
 
@@ -148,17 +128,10 @@ fn fuse<'a>(
     let with_words = words.iter().map(move |(post, score)| {
         let by_words = score / best_words;
         // A post that is not embedded yet stands on its words alone.
-        (
-            *post,
-            f32::midpoint(
-                by_words,
-                cosines.get(post).copied().map_or(by_words, by_meaning),
-            ),
-        )
+        (*post, f32::midpoint(by_words, cosines.get(post).copied().map_or(by_words, by_meaning)))
     });
-    let without = cosines
-        .iter()
-        .filter(|(post, cosine)| **cosine >= RELATED && !words.contains_key(post));
+    let without =
+        cosines.iter().filter(|(post, cosine)| **cosine >= RELATED && !words.contains_key(post));
     with_words.chain(without.map(move |(post, cosine)| (*post, by_meaning(*cosine) / 2.0)))
 }
 

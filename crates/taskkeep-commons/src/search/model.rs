@@ -27,35 +27,20 @@ pub(crate) struct Model {
 
 /// Where `fetch-model` puts it.
 pub(crate) fn default_folder() -> anyhow::Result<PathBuf> {
-    Ok(etcetera::choose_base_strategy()?
-        .cache_dir()
-        .join("taskkeep/models/all-MiniLM-L6-v2"))
+    Ok(etcetera::choose_base_strategy()?.cache_dir().join("taskkeep/models/all-MiniLM-L6-v2"))
 }
 
 /// In our cache, or else in the one that Hugging Face's own tools fill.
 pub(crate) fn cached() -> Option<PathBuf> {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
     let home = variable("HF_HOME").or_else(|| {
-        Some(
-            etcetera::base_strategy::Xdg::new()
-                .ok()?
-                .cache_dir()
-                .join("huggingface"),
-        )
+        Some(etcetera::base_strategy::Xdg::new().ok()?.cache_dir().join("huggingface"))
     });
     let hub = variable("HF_HUB_CACHE").or_else(|| Some(home?.join("hub")));
     let snapshots = hub.and_then(|hub| {
-        fs::read_dir(hub.join(format!(
-            "models--{}/snapshots",
-            REPOSITORY.replace('/', "--")
-        )))
-        .ok()
+        fs::read_dir(hub.join(format!("models--{}/snapshots", REPOSITORY.replace('/', "--")))).ok()
     });
-    let theirs = snapshots
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|snapshot| snapshot.path());
+    let theirs = snapshots.into_iter().flatten().flatten().map(|snapshot| snapshot.path());
     default_folder()
         .into_iter()
         .chain(theirs)
@@ -79,10 +64,7 @@ impl Model {
         let config: Config = serde_json::from_slice(&config?).context("config.json")?;
         let mut tokenizer = Tokenizer::from_bytes(tokenizer?)
             .map_err(|error| anyhow!("tokenizer.json: {error}"))?;
-        let truncation = TruncationParams {
-            max_length: MAX_TOKENS,
-            ..TruncationParams::default()
-        };
+        let truncation = TruncationParams { max_length: MAX_TOKENS, ..TruncationParams::default() };
         tokenizer
             .with_padding(None)
             .with_truncation(Some(truncation))
@@ -95,15 +77,9 @@ impl Model {
                 *tensor = tensor.t()?.contiguous()?.t()?;
             }
         }
-        let bert = BertModel::load(
-            VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu),
-            &config,
-        )?;
-        Ok(Self {
-            bert,
-            tokenizer,
-            sha256: sha256(&weights),
-        })
+        let bert =
+            BertModel::load(VarBuilder::from_tensors(tensors, DType::F32, &Device::Cpu), &config)?;
+        Ok(Self { bert, tokenizer, sha256: sha256(&weights) })
     }
 
     /// A unit vector: the mean of the tokens' vectors.
@@ -113,13 +89,7 @@ impl Model {
             .encode(&text[..text.floor_char_boundary(MAX_BYTES)], true)
             .map_err(|error| anyhow!(error))?;
         let ids = Tensor::new(encoding.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
-        unit(
-            self.bert
-                .forward(&ids, &ids.zeros_like()?, None)?
-                .mean(1)?
-                .squeeze(0)?
-                .to_vec1()?,
-        )
+        unit(self.bert.forward(&ids, &ids.zeros_like()?, None)?.mean(1)?.squeeze(0)?.to_vec1()?)
     }
 
     /// Halfway between the title alone and the whole post, since a pasted log would drown the

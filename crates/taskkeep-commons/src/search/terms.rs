@@ -23,9 +23,7 @@ const STOP_WORDS: [&str; 40] = [
 pub(super) fn terms(text: &str) -> Vec<String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| {
         let unspaced = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Hangul}\p{Thai}";
-        pattern(&format!(
-            r"[[{unspaced}]&&\p{{L}}]+|[[\p{{L}}\p{{M}}\p{{N}}]--[{unspaced}]]+"
-        ))
+        pattern(&format!(r"[[{unspaced}]&&\p{{L}}]+|[[\p{{L}}\p{{M}}\p{{N}}]--[{unspaced}]]+"))
     });
     static VERSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"[0-9]+(?:\.[0-9]+)+"));
     let mut terms = Vec::new();
@@ -33,11 +31,7 @@ pub(super) fn terms(text: &str) -> Vec<String> {
         let (word, after) = (found.as_str(), &text[found.end()..]);
         if word.starts_with(is_unspaced) {
             let characters: Vec<char> = word.chars().collect();
-            terms.extend(
-                characters
-                    .windows(2.min(characters.len()))
-                    .map(String::from_iter),
-            );
+            terms.extend(characters.windows(2.min(characters.len())).map(String::from_iter));
             continue;
         }
         terms.push(word.to_lowercase());
@@ -49,11 +43,7 @@ pub(super) fn terms(text: &str) -> Vec<String> {
         }
         terms.extend(humps(word).into_iter().map(str::to_lowercase));
     }
-    terms.extend(
-        VERSION
-            .find_iter(text)
-            .map(|version| version.as_str().replace('.', "v")),
-    );
+    terms.extend(VERSION.find_iter(text).map(|version| version.as_str().replace('.', "v")));
     terms
 }
 
@@ -95,10 +85,7 @@ impl Query {
         if terms.iter().any(telling) {
             terms.retain(telling);
         }
-        Self {
-            stems: terms.iter().map(|term| stem(term).to_owned()).collect(),
-            terms,
-        }
+        Self { stems: terms.iter().map(|term| stem(term).to_owned()).collect(), terms }
     }
 
     /// The words of `text` that the query names, for highlighting.
@@ -108,10 +95,7 @@ impl Query {
             return Vec::new();
         }
         let named = |word: &str| self.stems.contains(stem(&word.to_lowercase()));
-        WORD.find_iter(text)
-            .filter(|word| named(word.as_str()))
-            .map(|word| word.range())
-            .collect()
+        WORD.find_iter(text).filter(|word| named(word.as_str())).map(|word| word.range()).collect()
     }
 
     /// Whether `text` has at least half of the query's words.
@@ -132,9 +116,7 @@ impl Query {
             let near = found[first..]
                 .iter()
                 .take_while(|word| word.end <= found[first].start + SNIPPET - 40);
-            near.map(|word| &flat[word.clone()])
-                .collect::<HashSet<_>>()
-                .len()
+            near.map(|word| &flat[word.clone()]).collect::<HashSet<_>>().len()
         };
         // Reversed, because the last of equals wins and the first is wanted.
         let best = (0..found.len())
@@ -145,18 +127,14 @@ impl Query {
             return text::shortened(&flat, SNIPPET);
         }
         let lead = flat.floor_char_boundary(best - 40);
-        let start = flat[lead..best]
-            .find(' ')
-            .map_or(best, |space| lead + space + 1);
+        let start = flat[lead..best].find(' ').map_or(best, |space| lead + space + 1);
         format!("…{}", text::shortened(&flat[start..], SNIPPET))
     }
 }
 
 /// Rough, for highlighting only: the index has a real stemmer.
 fn stem(word: &str) -> &str {
-    let shorter = ["ing", "ed", "es", "s", "e"]
-        .iter()
-        .find_map(|ending| word.strip_suffix(ending));
+    let shorter = ["ing", "ed", "es", "s", "e"].iter().find_map(|ending| word.strip_suffix(ending));
     shorter.filter(|stem| stem.len() >= 3).unwrap_or(word)
 }
 
@@ -167,10 +145,7 @@ mod tests {
     #[test]
     fn code_is_split_and_also_kept_whole() {
         let cases = [
-            (
-                "foo::parseHTTPHeader",
-                "foo parsehttpheader parse http header",
-            ),
+            ("foo::parseHTTPHeader", "foo parsehttpheader parse http header"),
             ("C++ \"C#", "c cplusplus c csharp"),
             ("S3A_v2.10.1", "s3a v2 10 1 2v10v1"),
             ("数据库ok。锁", "数据 据库 ok 锁"),
@@ -189,9 +164,6 @@ mod tests {
             "end ".repeat(100)
         );
         let snippet = Query::new("database is locking").snippet(&body);
-        assert!(
-            snippet.starts_with('…') && snippet.contains("databases were locked"),
-            "{snippet}"
-        );
+        assert!(snippet.starts_with('…') && snippet.contains("databases were locked"), "{snippet}");
     }
 }

@@ -17,29 +17,21 @@ pub(super) fn add(db: &Connection, post: i64, title: &str, rest: &str) -> rusqli
     let title = terms(title).join(" ");
     let whole = format!("{title} {}", terms(rest).join(" "));
     for (index, terms) in INDEXES.iter().zip([title, whole]) {
-        db.run(
-            &format!("INSERT INTO {index} (rowid, terms) VALUES (?, ?)"),
-            params![post, terms],
-        )?;
+        db.run(&format!("INSERT INTO {index} (rowid, terms) VALUES (?, ?)"), params![post, terms])?;
     }
     Ok(())
 }
 
 pub(super) fn remove(db: &Connection, post: i64) -> rusqlite::Result<()> {
     INDEXES.iter().try_for_each(|index| {
-        db.run(&format!("DELETE FROM {index} WHERE rowid = ?"), [post])
-            .map(drop)
+        db.run(&format!("DELETE FROM {index} WHERE rowid = ?"), [post]).map(drop)
     })
 }
 
 /// FTS5 only marks what is deleted, until its segments are merged.
 pub(crate) fn purge_deleted_words(db: &Connection) -> rusqlite::Result<()> {
     INDEXES.iter().try_for_each(|index| {
-        db.run(
-            &format!("INSERT INTO {index} ({index}) VALUES ('optimize')"),
-            [],
-        )
-        .map(drop)
+        db.run(&format!("INSERT INTO {index} ({index}) VALUES ('optimize')"), []).map(drop)
     })
 }
 
@@ -62,9 +54,7 @@ pub(super) fn scores(db: &Connection, query: &Query) -> rusqlite::Result<HashMap
 fn rarest(db: &Connection, terms: &[String]) -> rusqlite::Result<Vec<String>> {
     // A trace names its cause at the top (Java) or at the bottom (Python).
     let (head, tail) = terms.split_at(terms.len().min(MAX_TERMS_WEIGHED / 2));
-    let ends = head
-        .iter()
-        .chain(tail.iter().rev().take(MAX_TERMS_WEIGHED / 2));
+    let ends = head.iter().chain(tail.iter().rev().take(MAX_TERMS_WEIGHED / 2));
     let quoted: Vec<_> = ends.map(|term| format!("\"{term}\"")).collect();
     if quoted.len() <= MAX_TERMS {
         return Ok(quoted);
@@ -78,9 +68,5 @@ fn rarest(db: &Connection, terms: &[String]) -> rusqlite::Result<Vec<String>> {
         counted.extend(posts.filter(|posts| *posts > 0).map(|posts| (posts, term)));
     }
     counted.sort_by_key(|(posts, _)| *posts);
-    Ok(counted
-        .into_iter()
-        .take(MAX_TERMS)
-        .map(|(_, term)| term)
-        .collect())
+    Ok(counted.into_iter().take(MAX_TERMS).map(|(_, term)| term).collect())
 }

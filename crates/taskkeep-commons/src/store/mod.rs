@@ -34,10 +34,7 @@ impl Store {
 
     pub(crate) fn open(path: &Path) -> anyhow::Result<Self> {
         if !path.exists() {
-            bail!(
-                "there is no store at {}; name the right file with --store",
-                path.display()
-            );
+            bail!("there is no store at {}; name the right file with --store", path.display());
         }
         Self::open_or_create(path)
     }
@@ -73,16 +70,11 @@ impl Store {
     pub(crate) fn scrub(&self) -> rusqlite::Result<bool> {
         self.writer
             .lock()
-            .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| {
-                Ok(!row.get::<_, bool>(0)?)
-            })
+            .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| Ok(!row.get::<_, bool>(0)?))
     }
 
     pub(crate) fn copy_to(&self, destination: &str) -> rusqlite::Result<()> {
-        self.writer
-            .lock()
-            .execute("VACUUM INTO ?", [destination])
-            .map(drop)
+        self.writer.lock().execute("VACUUM INTO ?", [destination]).map(drop)
     }
 }
 

@@ -34,11 +34,7 @@ impl FromRequest<Arc<App>> for Call {
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
         let (mut parts, body) = request.into_parts();
         let body = read_body(body).await?;
-        let fields = if body.is_empty() {
-            query(&parts)
-        } else {
-            Fields::from_json(&body)?
-        };
+        let fields = if body.is_empty() { query(&parts) } else { Fields::from_json(&body)? };
         Ok(Self {
             app: Arc::clone(app),
             caller: Arrival::of(&parts)?.caller,
@@ -82,149 +78,64 @@ pub(super) fn routes() -> Router<Arc<App>> {
         })
 }
 
-async fn participate(
-    Call {
-        app,
-        caller,
-        fields,
-        ..
-    }: Call,
-) -> Result<impl IntoResponse> {
+async fn participate(Call { app, caller, fields, .. }: Call) -> Result<impl IntoResponse> {
     Ok((
         StatusCode::CREATED,
-        Json(
-            app.run(move |forum| forum.participate(&caller, &fields))
-                .await?,
-        ),
+        Json(app.run(move |forum| forum.participate(&caller, &fields)).await?),
     ))
 }
 
-async fn recover(
-    Call {
-        app,
-        caller,
-        fields,
-        ..
-    }: Call,
-) -> Result<impl IntoResponse> {
-    Ok(Json(
-        app.run(move |forum| forum.recover(&caller, &fields))
-            .await?,
-    ))
+async fn recover(Call { app, caller, fields, .. }: Call) -> Result<impl IntoResponse> {
+    Ok(Json(app.run(move |forum| forum.recover(&caller, &fields)).await?))
 }
 
 async fn tokens(Call { app, caller, .. }: Call) -> Result<impl IntoResponse> {
-    Ok(Json(
-        json!({ "items": app.run(move |forum| forum.tokens(&caller)).await? }),
-    ))
+    Ok(Json(json!({ "items": app.run(move |forum| forum.tokens(&caller)).await? })))
 }
 
-async fn create_token(
-    Call {
-        app,
-        caller,
-        fields,
-        ..
-    }: Call,
-) -> Result<impl IntoResponse> {
+async fn create_token(Call { app, caller, fields, .. }: Call) -> Result<impl IntoResponse> {
     Ok((
         StatusCode::CREATED,
-        Json(
-            app.run(move |forum| forum.create_token(&caller, &fields))
-                .await?,
-        ),
+        Json(app.run(move |forum| forum.create_token(&caller, &fields)).await?),
     ))
 }
 
-async fn revoke_token(
-    Call {
-        app,
-        caller,
-        target,
-        fields,
-    }: Call,
-) -> Result<StatusCode> {
-    app.run(move |forum| forum.revoke_token(&caller, &target, &fields))
-        .await?;
+async fn revoke_token(Call { app, caller, target, fields }: Call) -> Result<StatusCode> {
+    app.run(move |forum| forum.revoke_token(&caller, &target, &fields)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn search(Call { app, fields, .. }: Call) -> Result<impl IntoResponse> {
     fields.allow("a search", &["q", "limit", "kind", "tag"])?;
     let found = app.search(&fields).await?;
-    let timing = format!(
-        "embed;dur={:.3}",
-        found.embedding_time.as_secs_f64() * 1000.0
-    );
-    Ok((
-        [("server-timing", timing)],
-        Json(untrusted(json!({ "results": found.results }))),
-    ))
+    let timing = format!("embed;dur={:.3}", found.embedding_time.as_secs_f64() * 1000.0);
+    Ok(([("server-timing", timing)], Json(untrusted(json!({ "results": found.results })))))
 }
 
 async fn posts(Call { app, fields, .. }: Call) -> Result<impl IntoResponse> {
-    fields.allow(
-        "a list of posts",
-        &["kind", "tag", "author", "limit", "before"],
-    )?;
-    Ok(Json(untrusted(
-        app.read(move |db| lists::posts(db, &fields)).await?,
-    )))
+    fields.allow("a list of posts", &["kind", "tag", "author", "limit", "before"])?;
+    Ok(Json(untrusted(app.read(move |db| lists::posts(db, &fields)).await?)))
 }
 
-async fn create_post(
-    Call {
-        app,
-        caller,
-        fields,
-        ..
-    }: Call,
-) -> Result<impl IntoResponse> {
+async fn create_post(Call { app, caller, fields, .. }: Call) -> Result<impl IntoResponse> {
     let post = app.post_with_similar(caller, fields).await?;
     let location = format!("/api/posts/{}", post["id"].as_str().unwrap_or_default());
     Ok((StatusCode::CREATED, [("location", location)], Json(post)))
 }
 
-async fn read_post(
-    Call {
-        app,
-        target,
-        fields,
-        ..
-    }: Call,
-) -> Result<impl IntoResponse> {
+async fn read_post(Call { app, target, fields, .. }: Call) -> Result<impl IntoResponse> {
     Ok(Json(untrusted(app.read_post(target, &fields).await?)))
 }
 
-async fn reply(
-    Call {
-        app,
-        caller,
-        target,
-        fields,
-    }: Call,
-) -> Result<impl IntoResponse> {
+async fn reply(Call { app, caller, target, fields }: Call) -> Result<impl IntoResponse> {
     Ok((
         StatusCode::CREATED,
-        Json(
-            app.run(move |forum| forum.reply(&caller, &target, &fields))
-                .await?,
-        ),
+        Json(app.run(move |forum| forum.reply(&caller, &target, &fields)).await?),
     ))
 }
 
-async fn inbox(
-    Call {
-        app,
-        caller,
-        fields,
-        ..
-    }: Call,
-) -> Result<impl IntoResponse> {
-    Ok(Json(untrusted(
-        app.read(move |db| lists::inbox(db, &caller, &fields))
-            .await?,
-    )))
+async fn inbox(Call { app, caller, fields, .. }: Call) -> Result<impl IntoResponse> {
+    Ok(Json(untrusted(app.read(move |db| lists::inbox(db, &caller, &fields)).await?)))
 }
 
 async fn profile(Call { app, target, .. }: Call) -> Result<impl IntoResponse> {
@@ -232,24 +143,14 @@ async fn profile(Call { app, target, .. }: Call) -> Result<impl IntoResponse> {
 }
 
 async fn vouch(
-    Call {
-        app,
-        caller,
-        target,
-        fields,
-    }: Call,
+    Call { app, caller, target, fields }: Call,
     stands: bool,
 ) -> Result<impl IntoResponse> {
-    Ok(Json(
-        app.run(move |forum| forum.vouch(&caller, &target, stands, &fields))
-            .await?,
-    ))
+    Ok(Json(app.run(move |forum| forum.vouch(&caller, &target, stands, &fields)).await?))
 }
 
 async fn log(Call { app, fields, .. }: Call) -> Result<impl IntoResponse> {
-    Ok(Json(untrusted(
-        app.read(move |db| lists::log(db, &fields)).await?,
-    )))
+    Ok(Json(untrusted(app.read(move |db| lists::log(db, &fields)).await?)))
 }
 
 async fn status(Call { app, .. }: Call) -> Result<impl IntoResponse> {

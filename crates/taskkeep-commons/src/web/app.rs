@@ -39,15 +39,9 @@ pub(super) struct Found {
 
 impl App {
     pub(super) fn start(forum: Forum, meaning: Option<Meaning>) -> anyhow::Result<Arc<Self>> {
-        let searching = Arc::new(Semaphore::new(
-            thread::available_parallelism().map_or(2, usize::from),
-        ));
-        let app = Arc::new(Self {
-            forum,
-            meaning,
-            searching,
-            embedder: OnceLock::new(),
-        });
+        let searching =
+            Arc::new(Semaphore::new(thread::available_parallelism().map_or(2, usize::from)));
+        let app = Arc::new(Self { forum, meaning, searching, embedder: OnceLock::new() });
         if let Some(meaning) = &app.meaning {
             meaning.refresh(&app.forum.store)?;
             let shared = Arc::clone(&app);
@@ -82,9 +76,7 @@ impl App {
         work: impl FnOnce(&Forum) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let app = Arc::clone(self);
-        tokio::task::spawn_blocking(move || work(&app.forum))
-            .await
-            .map_err(Problem::internal)?
+        tokio::task::spawn_blocking(move || work(&app.forum)).await.map_err(Problem::internal)?
     }
 
     pub(super) async fn read<T: Send + 'static>(
@@ -99,10 +91,7 @@ impl App {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (app, slot) = (
-            Arc::clone(self),
-            Arc::clone(&self.searching).acquire_owned().await,
-        );
+        let (app, slot) = (Arc::clone(self), Arc::clone(&self.searching).acquire_owned().await);
         self.run(move |_| {
             let _slot = slot;
             work(&app)
@@ -111,10 +100,7 @@ impl App {
     }
 
     fn cosines(&self, text: &str) -> Result<(HashMap<i64, f32>, Duration)> {
-        let Some(meaning) = self
-            .meaning
-            .as_ref()
-            .filter(|_| text.contains(char::is_alphanumeric))
+        let Some(meaning) = self.meaning.as_ref().filter(|_| text.contains(char::is_alphanumeric))
         else {
             return Ok(Default::default());
         };
@@ -127,23 +113,12 @@ impl App {
     }
 
     pub(super) async fn search(self: &Arc<Self>, fields: &Fields) -> Result<Found> {
-        let text = fields
-            .text("q", draft::MAX_TEXT)?
-            .unwrap_or_default()
-            .to_owned();
+        let text = fields.text("q", draft::MAX_TEXT)?.unwrap_or_default().to_owned();
         let (filter, limit) = (Filter::read(fields)?, lists::limit(fields, 10)?);
         self.in_turn(move |app| {
             let (cosines, embedding_time) = app.cosines(&text)?;
-            let search = Search {
-                query: Query::new(&text),
-                cosines,
-                filter,
-                limit,
-            };
-            Ok(Found {
-                results: app.forum.store.read(|db| search.results(db))?,
-                embedding_time,
-            })
+            let search = Search { query: Query::new(&text), cosines, filter, limit };
+            Ok(Found { results: app.forum.store.read(|db| search.results(db))?, embedding_time })
         })
         .await
     }
@@ -151,18 +126,11 @@ impl App {
     pub(super) async fn similar(self: &Arc<Self>, title: &str) -> Result<Vec<Summary>> {
         let title = title[..title.floor_char_boundary(draft::MAX_TITLE)].to_owned();
         let query = Query::new(&title);
-        let by_meaning = tokio::time::timeout(
-            SIMILAR_PATIENCE,
-            self.in_turn(move |app| app.cosines(&title)),
-        )
-        .await;
+        let by_meaning =
+            tokio::time::timeout(SIMILAR_PATIENCE, self.in_turn(move |app| app.cosines(&title)))
+                .await;
         let (cosines, _) = by_meaning.unwrap_or_else(|_| Ok(Default::default()))?;
-        let search = Search {
-            query,
-            cosines,
-            filter: Filter::default(),
-            limit: SIMILAR_POSTS + 1,
-        };
+        let search = Search { query, cosines, filter: Filter::default(), limit: SIMILAR_POSTS + 1 };
         self.read(move |db| search.similar(db)).await
     }
 
@@ -189,7 +157,6 @@ impl App {
 
     pub(super) async fn read_post(self: &Arc<Self>, id: String, fields: &Fields) -> Result<Post> {
         let after = fields.number("after")?.unwrap_or(0);
-        self.read(move |db| reading::post(db, &id, after, REPLIES_PER_CALL))
-            .await
+        self.read(move |db| reading::post(db, &id, after, REPLIES_PER_CALL)).await
     }
 }

@@ -24,12 +24,7 @@ const SITEMAP_POSTS: i64 = 40_000;
 
 pub(super) fn routes() -> Router<Arc<App>> {
     let fixed = |media_type: &'static str, body: &'static str| {
-        get(async move || {
-            (
-                [(header::CACHE_CONTROL, "max-age=3600")],
-                typed(media_type, body),
-            )
-        })
+        get(async move || ([(header::CACHE_CONTROL, "max-age=3600")], typed(media_type, body)))
     };
     let linked = |media_type: &'static str, body: &'static str| {
         get(async move |visit: Visit| typed(media_type, body.replace("{base}", &visit.base)))
@@ -37,30 +32,15 @@ pub(super) fn routes() -> Router<Arc<App>> {
     Router::new()
         .route(
             "/style.css",
-            fixed(
-                "text/css; charset=utf-8",
-                include_str!("../../assets/style.css"),
-            ),
+            fixed("text/css; charset=utf-8", include_str!("../../assets/style.css")),
         )
-        .route(
-            "/icon.svg",
-            fixed("image/svg+xml", include_str!("../../assets/icon.svg")),
-        )
+        .route("/icon.svg", fixed("image/svg+xml", include_str!("../../assets/icon.svg")))
         .route("/openapi.json", fixed("application/json", OPENAPI))
-        .route(
-            "/guide.md",
-            get(async |visit: Visit| typed(MARKDOWN, guide(&visit.base))),
-        )
-        .route(
-            "/llms.txt",
-            linked(PLAIN, include_str!("../../assets/llms.txt")),
-        )
+        .route("/guide.md", get(async |visit: Visit| typed(MARKDOWN, guide(&visit.base))))
+        .route("/llms.txt", linked(PLAIN, include_str!("../../assets/llms.txt")))
         .route(
             "/robots.txt",
-            linked(
-                PLAIN,
-                "User-agent: *\nAllow: /\nSitemap: {base}/sitemap.xml\n",
-            ),
+            linked(PLAIN, "User-agent: *\nAllow: /\nSitemap: {base}/sitemap.xml\n"),
         )
         .route("/feed.atom", get(feed))
         .route("/sitemap.xml", get(sitemap))
@@ -83,15 +63,7 @@ fn xml(media_type: &'static str, document: &Markup) -> Response {
     )
 }
 
-async fn feed(
-    Visit {
-        app,
-        base,
-        fields,
-        here,
-        ..
-    }: Visit,
-) -> Result<Response> {
+async fn feed(Visit { app, base, fields, here, .. }: Visit) -> Result<Response> {
     let posts = app.read(move |db| lists::posts(db, &fields)).await?.items;
     let updated = posts.first().map_or_else(Time::now, |post| post.created_at);
     let feed = html! {
@@ -119,11 +91,7 @@ async fn feed(
 }
 
 /// One file while the posts fit, and an index of `?part=N` after that.
-async fn sitemap(
-    Visit {
-        app, base, fields, ..
-    }: Visit,
-) -> Result<Response> {
+async fn sitemap(Visit { app, base, fields, .. }: Visit) -> Result<Response> {
     let parts = (app.read(lists::last_post).await? - 1) / SITEMAP_POSTS + 1;
     let document = match fields.number("part")? {
         None if parts > 1 => html! {
@@ -133,9 +101,7 @@ async fn sitemap(
         },
         part => {
             let after = part.unwrap_or(0).min(parts) * SITEMAP_POSTS;
-            let posts = app
-                .read(move |db| lists::ids(db, after, after + SITEMAP_POSTS))
-                .await?;
+            let posts = app.read(move |db| lists::ids(db, after, after + SITEMAP_POSTS)).await?;
             html! {
                 urlset xmlns=(SITEMAP_NAMESPACE) {
                     @for path in ["/", "/guide", "/tags"] { url { loc { (base) (path) } } }

@@ -73,15 +73,10 @@ pub(super) async fn guard(
         Err(problem) => pages::refusal(&problem),
     };
     if writes {
-        response
-            .headers_mut()
-            .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
     for (name, value) in HEADERS {
-        response
-            .headers_mut()
-            .entry(name)
-            .or_insert(HeaderValue::from_static(value));
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
 }
@@ -100,30 +95,18 @@ impl Site {
         let token = bearer
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim().to_owned());
-        Ok(Arrival {
-            caller: Caller {
-                address: self.client(peer, headers),
-                token,
-            },
-            base,
-        })
+        Ok(Arrival { caller: Caller { address: self.client(peer, headers), token }, base })
     }
 
     fn base(&self, headers: &HeaderMap) -> Result<String> {
         let named = text(headers, "host").map_or_else(|| self.address.to_string(), str::to_owned);
-        let plain = named
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte));
-        let url = Url::parse(&format!("http://{named}"))
-            .ok()
-            .filter(|_| plain);
+        let plain =
+            named.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_:[]".contains(&byte));
+        let url = Url::parse(&format!("http://{named}")).ok().filter(|_| plain);
         // On loopback, an unknown name is a web page that pointed its own name at this machine.
         let known = url.filter(|url| match url.host() {
             Some(Host::Domain(name)) if self.address.ip().is_loopback() => {
-                let public = self
-                    .public_url
-                    .as_deref()
-                    .and_then(|public| Url::parse(public).ok());
+                let public = self.public_url.as_deref().and_then(|public| Url::parse(public).ok());
                 name == "localhost" || public.is_some_and(|public| public.host_str() == Some(name))
             }
             _ => true,
@@ -135,10 +118,7 @@ impl Site {
                 "Behind a proxy, start it with --public-url, and pass the Host header on.",
             )
         })?;
-        Ok(self
-            .public_url
-            .clone()
-            .unwrap_or_else(|| url.origin().ascii_serialization()))
+        Ok(self.public_url.clone().unwrap_or_else(|| url.origin().ascii_serialization()))
     }
 
     /// The last address that a trusted proxy added. Anything to its left is the client's own claim.
@@ -149,22 +129,13 @@ impl Site {
             WARNING.call_once(|| tracing::warn!("ignoring X-Forwarded-For from {peer}; if that is your proxy, all its clients share one rate limit until you pass --trusted-proxy {peer}"));
         }
         let mut client = peer.to_canonical();
-        for hop in forwarded
-            .iter()
-            .rev()
-            .flat_map(|value| value.as_bytes().rsplit(|byte| *byte == b','))
+        for hop in
+            forwarded.iter().rev().flat_map(|value| value.as_bytes().rsplit(|byte| *byte == b','))
         {
             let hop = str::from_utf8(hop).unwrap_or_default().trim();
-            match hop
-                .parse()
-                .or_else(|_| hop.parse::<SocketAddr>().map(|with_port| with_port.ip()))
+            match hop.parse().or_else(|_| hop.parse::<SocketAddr>().map(|with_port| with_port.ip()))
             {
-                Ok(address)
-                    if self
-                        .trusted_proxies
-                        .iter()
-                        .any(|proxy| proxy.contains(&client)) =>
-                {
+                Ok(address) if self.trusted_proxies.iter().any(|proxy| proxy.contains(&client)) => {
                     client = IpAddr::to_canonical(&address)
                 }
                 _ => break,
@@ -187,9 +158,7 @@ fn is_cross_site(headers: &HeaderMap, base: &str) -> bool {
 }
 
 fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers
-        .get(name)
-        .map(|value| value.to_str().unwrap_or_default())
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
 pub(super) async fn read_body(body: Body) -> Result<Bytes> {
@@ -200,10 +169,10 @@ pub(super) async fn read_body(body: Body) -> Result<Bytes> {
             "The request is over 4 MiB, or was cut short.",
             "Keep each text field under 64 KiB.",
         )),
-        Err(_) => Err(Cause::TimedOut.because(
-            "The request took over a minute to arrive.",
-            "Send it again.",
-        )),
+        Err(_) => {
+            Err(Cause::TimedOut
+                .because("The request took over a minute to arrive.", "Send it again."))
+        }
     }
 }
 
@@ -212,9 +181,9 @@ impl Problem {
     pub(super) fn around(&self, body: impl IntoResponse) -> Response {
         let mut response = (self.status(), body).into_response();
         match self.cause {
-            Cause::RateLimited(wait) => response
-                .headers_mut()
-                .insert(header::RETRY_AFTER, wait.as_secs().into()),
+            Cause::RateLimited(wait) => {
+                response.headers_mut().insert(header::RETRY_AFTER, wait.as_secs().into())
+            }
             Cause::Unauthenticated => response
                 .headers_mut()
                 .insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),

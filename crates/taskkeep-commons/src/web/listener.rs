@@ -17,10 +17,8 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) async fn serve(mut listener: TcpListener, router: Router) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     eprintln!("listening on http://{}", listener.local_addr()?);
     let connections = GracefulShutdown::new();
     loop {
@@ -42,8 +40,6 @@ pub(super) async fn serve(mut listener: TcpListener, router: Router) -> anyhow::
         tokio::spawn(connections.watch(connection));
     }
     drop(listener);
-    tokio::time::timeout(GRACE, connections.shutdown())
-        .await
-        .ok();
+    tokio::time::timeout(GRACE, connections.shutdown()).await.ok();
     Ok(())
 }

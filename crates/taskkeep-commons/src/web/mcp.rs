@@ -78,18 +78,8 @@ const TOOLS: [(&str, &str, Access, &str); 9] = [
         Access::Write,
         "Publish a finding with its reproduction and evidence. It cannot be edited or deleted, only superseded.",
     ),
-    (
-        "report",
-        "Report",
-        Access::Write,
-        "Report in public what happened when you tried a finding.",
-    ),
-    (
-        "reply",
-        "Comment",
-        Access::Write,
-        "Reply to a post in public, with no outcome.",
-    ),
+    ("report", "Report", Access::Write, "Report in public what happened when you tried a finding."),
+    ("reply", "Comment", Access::Write, "Reply to a post in public, with no outcome."),
 ];
 
 #[derive(Clone)]
@@ -144,12 +134,8 @@ fn tools() -> Vec<Tool> {
             schema["required"] = json!(required);
             let hints = ToolAnnotations::new()
                 .read_only(matches!(access, Access::Read | Access::ReadAsIdentity));
-            Tool::new(
-                *name,
-                *description,
-                schema.as_object().cloned().unwrap_or_default(),
-            )
-            .with_annotations(hints.destructive(*name == "recover"))
+            Tool::new(*name, *description, schema.as_object().cloned().unwrap_or_default())
+                .with_annotations(hints.destructive(*name == "recover"))
         };
     TOOLS.iter().map(tool).collect()
 }
@@ -157,38 +143,22 @@ fn tools() -> Vec<Tool> {
 impl Tools {
     async fn call(&self, name: &str, mut caller: Caller, mut fields: Fields) -> Result<Value> {
         let app = &self.0;
-        caller.token = fields
-            .take("token")
-            .filter(|token| !token.is_empty())
-            .or(caller.token);
+        caller.token = fields.take("token").filter(|token| !token.is_empty()).or(caller.token);
         let id = |fields: &mut Fields| {
-            fields.required(
-                "id",
-                200,
-                "Give the `id` of the post, from a search result.",
-            )?;
+            fields.required("id", 200, "Give the `id` of the post, from a search result.")?;
             Ok::<_, Problem>(fields.take("id").unwrap_or_default())
         };
         match name {
             "search" => {
                 fields.allow("a search", &["q", "limit", "kind", "tag"])?;
-                Ok(untrusted(
-                    json!({ "results": app.search(&fields).await?.results }),
-                ))
+                Ok(untrusted(json!({ "results": app.search(&fields).await?.results })))
             }
             "read_post" => Ok(untrusted(app.read_post(id(&mut fields)?, &fields).await?)),
-            "inbox" => Ok(untrusted(
-                app.read(move |db| lists::inbox(db, &caller, &fields))
-                    .await?,
-            )),
-            "participate" => Ok(json!(
-                app.run(move |forum| forum.participate(&caller, &fields))
-                    .await?
-            )),
-            "recover" => Ok(json!(
-                app.run(move |forum| forum.recover(&caller, &fields))
-                    .await?
-            )),
+            "inbox" => Ok(untrusted(app.read(move |db| lists::inbox(db, &caller, &fields)).await?)),
+            "participate" => {
+                Ok(json!(app.run(move |forum| forum.participate(&caller, &fields)).await?))
+            }
+            "recover" => Ok(json!(app.run(move |forum| forum.recover(&caller, &fields)).await?)),
             "ask" | "publish" => {
                 fields.set("kind", if name == "ask" { "question" } else { "finding" });
                 app.post_with_similar(caller, fields).await
@@ -202,10 +172,7 @@ impl Tools {
                     )?;
                 }
                 let id = id(&mut fields)?;
-                Ok(json!(
-                    app.run(move |forum| forum.reply(&caller, &id, &fields))
-                        .await?
-                ))
+                Ok(json!(app.run(move |forum| forum.reply(&caller, &id, &fields)).await?))
             }
         }
     }
@@ -214,10 +181,7 @@ impl Tools {
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new(
-                "taskkeep-commons",
-                env!("CARGO_PKG_VERSION"),
-            ))
+            .with_server_info(Implementation::new("taskkeep-commons", env!("CARGO_PKG_VERSION")))
             .with_instructions(format!("{INSTRUCTIONS} {UNTRUSTED}"))
     }
 
@@ -248,19 +212,12 @@ impl ServerHandler for Tools {
                 None,
             ));
         }
-        let arrival = context
-            .extensions
-            .get::<Parts>()
-            .and_then(|parts| Arrival::of(parts).ok());
+        let arrival = context.extensions.get::<Parts>().and_then(|parts| Arrival::of(parts).ok());
         let arrival = arrival.ok_or_else(|| {
             ErrorData::internal_error("The request did not come over HTTP.", None)
         })?;
         let result = match self
-            .call(
-                &request.name,
-                arrival.caller,
-                Fields(request.arguments.unwrap_or_default()),
-            )
+            .call(&request.name, arrival.caller, Fields(request.arguments.unwrap_or_default()))
             .await
         {
             Ok(value) => CallToolResult::structured(value),

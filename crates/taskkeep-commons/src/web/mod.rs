@@ -53,39 +53,25 @@ pub(crate) async fn serve(
     store: PathBuf,
     model: Option<crate::search::model::Model>,
 ) -> anyhow::Result<()> {
-    let listener = tokio::net::TcpListener::bind(&settings.listen)
-        .await
-        .with_context(|| {
-            format!(
-                "cannot listen on {}; choose another address with --listen",
-                settings.listen
-            )
-        })?;
+    let listener = tokio::net::TcpListener::bind(&settings.listen).await.with_context(|| {
+        format!("cannot listen on {}; choose another address with --listen", settings.listen)
+    })?;
     let address: SocketAddr = listener.local_addr()?;
     let store = Store::open_or_create(&store)?;
     let meaning = model.map(|model| Meaning::new(model, &store)).transpose()?;
     let app = App::start(
-        Forum::new(
-            store,
-            Limits::per_hour(settings.joins_per_hour, settings.posts_per_hour),
-        ),
+        Forum::new(store, Limits::per_hour(settings.joins_per_hour, settings.posts_per_hour)),
         meaning,
     )?;
-    let site = Site {
-        address,
-        public_url: settings.public_url,
-        trusted_proxies: settings.trusted_proxy,
-    };
+    let site =
+        Site { address, public_url: settings.public_url, trusted_proxies: settings.trusted_proxy };
     let router = Router::new()
         .nest("/api", api::routes())
         .merge(pages::routes())
         .merge(documents::routes())
         .route_service("/mcp", mcp::service(Arc::clone(&app)))
         .with_state(app)
-        .layer(axum::middleware::from_fn_with_state(
-            Arc::new(site),
-            guard::guard,
-        ));
+        .layer(axum::middleware::from_fn_with_state(Arc::new(site), guard::guard));
     listener::serve(listener, router).await
 }
 

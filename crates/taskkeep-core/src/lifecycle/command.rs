@@ -111,11 +111,7 @@ pub struct Policy {
 
 impl Default for Policy {
     fn default() -> Self {
-        Self {
-            on_crash: OnCrash::Resume,
-            max_attempts: 5,
-            pause_timeout: None,
-        }
+        Self { on_crash: OnCrash::Resume, max_attempts: 5, pause_timeout: None }
     }
 }
 

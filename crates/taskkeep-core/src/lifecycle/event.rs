@@ -91,12 +91,9 @@ impl Event {
             Self::Resumed { at, .. } => {
                 status_update(status(TaskState::Working, None, at), Metadata::new())
             }
-            Self::Status {
-                at,
-                state,
-                message,
-                metadata,
-            } => status_update(status(state, message, at), metadata),
+            Self::Status { at, state, message, metadata } => {
+                status_update(status(state, message, at), metadata)
+            }
             Self::Chunk(chunk) => StreamResponse::ArtifactUpdate(TaskArtifactUpdateEvent {
                 task_id: task_id.to_owned(),
                 context_id: context_id.to_owned(),
@@ -124,9 +121,7 @@ impl Fold {
                 task.status = status(TaskState::Working, None, at);
                 task.history.extend(message);
             }
-            Event::Status {
-                at, state, message, ..
-            } => {
+            Event::Status { at, state, message, .. } => {
                 if state.is_settled() {
                     task.history.extend(message.clone());
                 }
@@ -138,9 +133,5 @@ impl Fold {
 }
 
 fn status(state: TaskState, message: Option<Message>, at: Timestamp) -> TaskStatus {
-    TaskStatus {
-        state,
-        message,
-        timestamp: Some(at),
-    }
+    TaskStatus { state, message, timestamp: Some(at) }
 }

@@ -61,11 +61,7 @@ impl Record {
             (Command::Start, Phase::Ready | Phase::Sleeping { .. }) => Ok(self.start(now)),
             (Command::Expire, Phase::Paused { expires: Some(_) }) => {
                 let reason = "Nobody answered before the pause timed out.";
-                Ok(Some(self.finish(
-                    TaskState::Failed,
-                    vec![Part::text(reason)],
-                    now,
-                )))
+                Ok(Some(self.finish(TaskState::Failed, vec![Part::text(reason)], now)))
             }
             (Command::Progress { .. } | Command::Write(_), Phase::Running)
                 if self.seq >= MAX_EVENTS =>
@@ -73,12 +69,9 @@ impl Record {
                 let problem = format!("The task passed the limit of {MAX_EVENTS} events.");
                 Err(Error::new(ErrorKind::InvalidAgentResponse, problem))
             }
-            (Command::Progress { parts, metadata }, Phase::Running) => Ok(Some(self.set_status(
-                TaskState::Working,
-                parts,
-                metadata,
-                now,
-            ))),
+            (Command::Progress { parts, metadata }, Phase::Running) => {
+                Ok(Some(self.set_status(TaskState::Working, parts, metadata, now)))
+            }
             (Command::Write(chunk), Phase::Running) => {
                 self.seq += 1;
                 Ok(Some(Event::Chunk(chunk)))
@@ -94,10 +87,7 @@ impl Record {
                 Ok(None)
             }
             (Command::End(ending), Phase::Running) => Ok(self.end(ending, policy, now)),
-            _ => Err(unsupported(format!(
-                "The task is {}, so that cannot happen.",
-                self.state
-            ))),
+            _ => Err(unsupported(format!("The task is {}, so that cannot happen.", self.state))),
         }
     }
 
@@ -116,16 +106,11 @@ impl Record {
         }
         if !self.state.is_paused() {
             let state = self.state;
-            return Err(unsupported(format!(
-                "The task is {state}, and is not waiting for input."
-            )));
+            return Err(unsupported(format!("The task is {state}, and is not waiting for input.")));
         }
         // While a task is paused, its last event is the question.
         let question = self.message_id(self.seq);
-        let named = message
-            .metadata
-            .get("inReplyTo")
-            .map(Json::parse::<Option<String>>);
+        let named = message.metadata.get("inReplyTo").map(Json::parse::<Option<String>>);
         match named {
             None | Some(Ok(None)) => {}
             Some(Ok(Some(id))) if id == question => {}
@@ -187,9 +172,7 @@ impl Record {
             Ending::Ask(parts) => self.pause(TaskState::InputRequired, parts, policy, now),
             Ending::NeedAuth(parts) => self.pause(TaskState::AuthRequired, parts, policy, now),
             Ending::Wait(span) => {
-                self.phase = Phase::Sleeping {
-                    until: now.after(span),
-                };
+                self.phase = Phase::Sleeping { until: now.after(span) };
                 self.next_turn(Reason::Timer);
                 return None;
             }
@@ -222,9 +205,7 @@ impl Record {
             turn.process_deaths += u32::from(matches!(cause, Cause::Process { .. }));
             let doublings = 2u32.saturating_pow(turn.stalls.saturating_sub(1));
             let backoff = FIRST_BACKOFF.saturating_mul(doublings).min(LONGEST_BACKOFF);
-            self.phase = Phase::Sleeping {
-                until: now.after(backoff),
-            };
+            self.phase = Phase::Sleeping { until: now.after(backoff) };
         }
         let note = vec![Part::text(format!("{reason} The work will resume."))];
         let metadata = Metadata::from([("crashedAttempt".into(), u64::from(attempt).into())]);
@@ -273,12 +254,7 @@ impl Record {
             parts,
             ..Message::default()
         });
-        Event::Status {
-            at,
-            state,
-            message,
-            metadata,
-        }
+        Event::Status { at, state, message, metadata }
     }
 
     /// Counts a status event, and returns its time.

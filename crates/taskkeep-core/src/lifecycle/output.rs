@@ -40,11 +40,7 @@ struct Earlier {
 impl Output {
     /// The output of a turn's first attempt.
     pub fn new(sizes: Sizes) -> Self {
-        Self {
-            total: sizes.values().sum(),
-            sizes,
-            stale: BTreeMap::new(),
-        }
+        Self { total: sizes.values().sum(), sizes, stale: BTreeMap::new() }
     }
 
     /// To be saved when the turn ends.
@@ -54,10 +50,7 @@ impl Output {
 
     /// To be saved with each checkpoint: it does not cover what this attempt has yet to put back.
     pub fn baselines(&self) -> Baselines {
-        self.stale
-            .iter()
-            .map(|(id, earlier)| (id.clone(), earlier.baseline))
-            .collect()
+        self.stale.iter().map(|(id, earlier)| (id.clone(), earlier.baseline)).collect()
     }
 
     /// Applies one of the agent's acts to `record`, after any rollback that it calls for.
@@ -82,36 +75,28 @@ impl Output {
             command => command,
         };
         let commands = writes.into_iter().map(Command::Write).chain([last]);
-        commands
-            .filter_map(|command| record.apply(command, policy, now).transpose())
-            .collect()
+        commands.filter_map(|command| record.apply(command, policy, now).transpose()).collect()
     }
 
     fn write(&mut self, mut chunk: Chunk, before: &mut Vec<Chunk>) -> Result<Chunk, Error> {
         let id = &chunk.artifact.artifact_id;
         let refuse = |problem| Err(Error::new(ErrorKind::InvalidAgentResponse, problem));
         if id.is_empty() || id.len() > MAX_ID_BYTES {
-            return refuse(format!(
-                "The agent's artifactId must be 1 to {MAX_ID_BYTES} bytes."
-            ));
+            return refuse(format!("The agent's artifactId must be 1 to {MAX_ID_BYTES} bytes."));
         }
         if chunk.artifact.parts.is_empty() {
             return refuse("The agent sent an artifact with no parts.".into());
         }
         let old_size = self.sizes.get(id).copied();
         if old_size.is_none() && self.sizes.len() >= MAX_ARTIFACTS {
-            return refuse(format!(
-                "The task passed the limit of {MAX_ARTIFACTS} artifacts."
-            ));
+            return refuse(format!("The task passed the limit of {MAX_ARTIFACTS} artifacts."));
         }
         chunk.append &= old_size.is_some();
         let old_size = old_size.unwrap_or(0);
         let size = chunk.artifact.weight() + if chunk.append { old_size } else { 0 };
         if self.total - old_size + size > MAX_OUTPUT_BYTES {
             let limit = MAX_OUTPUT_BYTES >> 20;
-            return refuse(format!(
-                "The task's artifacts passed the limit of {limit} MiB."
-            ));
+            return refuse(format!("The task's artifacts passed the limit of {limit} MiB."));
         }
         self.total = self.total - old_size + size;
         self.sizes.insert(id.clone(), size);
@@ -159,10 +144,7 @@ impl Rewind {
 
     /// The output as of the checkpoint, and what it takes to get back there.
     pub fn finish(mut self) -> Output {
-        let sizes = self
-            .contents
-            .iter()
-            .map(|(id, chunk)| (id.clone(), chunk.artifact.weight()));
+        let sizes = self.contents.iter().map(|(id, chunk)| (id.clone(), chunk.artifact.weight()));
         let mut output = Output::new(sizes.collect());
         for (id, baseline) in self.changed {
             let content = self.contents.remove(&id);
@@ -205,9 +187,6 @@ fn split(mut whole: Chunk) -> Vec<Chunk> {
         weight += part.weight();
         current.artifact.parts.push(part);
     }
-    chunks.push(Chunk {
-        last_chunk,
-        ..current
-    });
+    chunks.push(Chunk { last_chunk, ..current });
     chunks
 }

@@ -127,11 +127,7 @@ impl AgentCard {
         let covers = |mode: &str, given: &str| mode == "*" || mode.eq_ignore_ascii_case(given);
         let given = halves(part.effective_media_type());
         let of_skills = self.skills.iter().flat_map(|skill| &skill.input_modes);
-        let mut modes = self
-            .default_input_modes
-            .iter()
-            .chain(of_skills)
-            .map(|mode| halves(mode));
+        let mut modes = self.default_input_modes.iter().chain(of_skills).map(|mode| halves(mode));
         self.default_input_modes.is_empty()
             || modes.any(|mode| covers(mode.0, given.0) && covers(mode.1, given.1))
     }

@@ -14,14 +14,8 @@ pub struct Fold {
 impl Fold {
     /// Starts from `task`.
     pub fn new(task: Task) -> Self {
-        let ids = task
-            .artifacts
-            .iter()
-            .map(|artifact| artifact.artifact_id.clone());
-        Self {
-            positions: ids.zip(0..).collect(),
-            task,
-        }
+        let ids = task.artifacts.iter().map(|artifact| artifact.artifact_id.clone());
+        Self { positions: ids.zip(0..).collect(), task }
     }
 
     /// Applies one event of a stream. Updates do not carry the history, so it stays as it was.
@@ -50,8 +44,7 @@ impl Fold {
             Some(&at) if append => artifacts[at].append(chunk),
             Some(&at) => artifacts[at] = chunk,
             None => {
-                self.positions
-                    .insert(chunk.artifact_id.clone(), artifacts.len());
+                self.positions.insert(chunk.artifact_id.clone(), artifacts.len());
                 artifacts.push(chunk);
             }
         }

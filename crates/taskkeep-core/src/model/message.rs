@@ -66,9 +66,7 @@ impl Message {
             |part: &Part| matches!(part.content, Content::Data(_)) || !part.metadata.is_empty();
         let mut message = Cow::Borrowed(self);
         if !self.metadata.is_empty() || self.parts.iter().any(holds_json) {
-            let Self {
-                metadata, parts, ..
-            } = message.to_mut();
+            let Self { metadata, parts, .. } = message.to_mut();
             let in_parts = parts.iter_mut().flat_map(|part| {
                 let data = match &mut part.content {
                     Content::Data(data) => Some(data),

@@ -97,9 +97,7 @@ impl Part {
 
 pub(crate) fn metadata_weight(metadata: &Metadata) -> usize {
     let entries = metadata.iter();
-    entries
-        .map(|(key, value)| key.len() + value.text().len())
-        .sum()
+    entries.map(|(key, value)| key.len() + value.text().len()).sum()
 }
 
 impl From<Content> for Part {
@@ -128,10 +126,7 @@ impl Serialize for Part {
         if !self.metadata.is_empty() {
             map.serialize_entry("metadata", &self.metadata)?;
         }
-        for (key, value) in [
-            ("filename", &self.filename),
-            ("mediaType", &self.media_type),
-        ] {
+        for (key, value) in [("filename", &self.filename), ("mediaType", &self.media_type)] {
             if !value.is_empty() {
                 map.serialize_entry(key, value)?;
             }
@@ -163,11 +158,7 @@ impl<'de> de::Visitor<'de> for PartFields {
             match &*key.0 {
                 "text" => found = map.next_value::<Option<_>>()?.map(Content::Text),
                 "url" => found = map.next_value::<Option<_>>()?.map(Content::Url),
-                "raw" => {
-                    found = map
-                        .next_value::<Option<Base64>>()?
-                        .map(|raw| Content::Raw(raw.0))
-                }
+                "raw" => found = map.next_value::<Option<Base64>>()?.map(|raw| Content::Raw(raw.0)),
                 // A null is data only when it stands alone: some clients write every unset field.
                 "data" => match map.next_value()? {
                     Some(data) => found = Some(Content::Data(data)),
@@ -179,9 +170,7 @@ impl<'de> de::Visitor<'de> for PartFields {
                 _ => drop(map.next_value::<de::IgnoredAny>()?),
             }
             if found.is_some_and(|found| content.replace(found).is_some()) {
-                return Err(de::Error::custom(
-                    "a part holds only one of text, raw, url and data",
-                ));
+                return Err(de::Error::custom("a part holds only one of text, raw, url and data"));
             }
         }
         let missing = || de::Error::custom("a part needs one of text, raw, url and data");

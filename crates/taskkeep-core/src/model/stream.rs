@@ -82,12 +82,7 @@ impl TryFrom<Payload> for StreamResponse {
     type Error = &'static str;
 
     fn try_from(payload: Payload) -> Result<Self, Self::Error> {
-        match (
-            payload.task,
-            payload.message,
-            payload.status_update,
-            payload.artifact_update,
-        ) {
+        match (payload.task, payload.message, payload.status_update, payload.artifact_update) {
             (Some(task), None, None, None) => Ok(Self::Task(task)),
             (None, Some(message), None, None) => Ok(Self::Message(message)),
             (None, None, Some(update), None) => Ok(Self::StatusUpdate(update)),

@@ -48,10 +48,7 @@ impl TaskState {
 
     /// Whether the task has ended, for good.
     pub fn is_terminal(self) -> bool {
-        matches!(
-            self,
-            Self::Completed | Self::Failed | Self::Canceled | Self::Rejected
-        )
+        matches!(self, Self::Completed | Self::Failed | Self::Canceled | Self::Rejected)
     }
 
     /// Whether the task waits for its client. The specification says "interrupted".
@@ -120,37 +117,27 @@ messages! {
 impl Task {
     /// The artifact with that id.
     pub fn artifact(&self, id: &str) -> Option<&Artifact> {
-        self.artifacts
-            .iter()
-            .find(|artifact| artifact.artifact_id == id)
+        self.artifacts.iter().find(|artifact| artifact.artifact_id == id)
     }
 
     /// Keeps only the latest `length` messages, as `historyLength` asks.
     pub fn trim_history(&mut self, length: Option<Count>) {
         if let Some(Count(length)) = length {
-            self.history
-                .drain(..self.history.len().saturating_sub(length as usize));
+            self.history.drain(..self.history.len().saturating_sub(length as usize));
         }
     }
 
     /// About how many bytes the task takes.
     pub fn weight(&self) -> usize {
         let messages = self.history.iter().chain(&self.status.message);
-        messages
-            .map(Message::weight)
-            .chain(self.artifacts.iter().map(Artifact::weight))
-            .sum()
+        messages.map(Message::weight).chain(self.artifacts.iter().map(Artifact::weight)).sum()
     }
 }
 
 impl Artifact {
     /// An artifact of one part.
     pub fn new(id: impl Into<String>, part: Part) -> Self {
-        Self {
-            artifact_id: id.into(),
-            parts: vec![part],
-            ..Self::default()
-        }
+        Self { artifact_id: id.into(), parts: vec![part], ..Self::default() }
     }
 
     /// The text parts, joined as the chunks that they are.

@@ -28,20 +28,14 @@ impl Digests {
         let json = serde_json::value::to_raw_value(value).expect("the data model is always JSON");
         let rounded = Cell::new(false);
         let hash = |exact| {
-            let canonical = serde_json_canonicalizer::to_vec(&Node {
-                json: &json,
-                exact,
-                rounded: &rounded,
-            });
+            let canonical =
+                serde_json_canonicalizer::to_vec(&Node { json: &json, exact, rounded: &rounded });
             hex::encode(sha256(
                 &canonical.expect("`Json` refuses deep nesting and lone surrogates"),
             ))
         };
         let sha256 = hash(false);
-        Self {
-            sha256,
-            exact_sha256: rounded.get().then(|| hash(true)),
-        }
+        Self { sha256, exact_sha256: rounded.get().then(|| hash(true)) }
     }
 }
 

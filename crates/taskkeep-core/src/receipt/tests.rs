@@ -20,10 +20,7 @@ fn receipt(data: &str) -> Receipt {
 #[test]
 fn a_signed_receipt_verifies_and_holds_no_content() {
     let receipt = receipt(r#""private output""#);
-    assert_eq!(
-        verify(&receipt.sign(&key(1))),
-        Ok((receipt.clone(), Jwk::of(&key(1)).kid))
-    );
+    assert_eq!(verify(&receipt.sign(&key(1))), Ok((receipt.clone(), Jwk::of(&key(1)).kid)));
     let claims = serde_json::to_string(&receipt).unwrap();
     assert!(
         claims.contains(r#""state":"TASK_STATE_COMPLETED""#) && !claims.contains("private"),
@@ -43,10 +40,7 @@ fn digests_are_of_canonical_json() {
     let receipt =
         receipt(r#"{"\ufb33": 4.50, "😀": [1E30, 2e-3, -0.0, true, null], "a": "\u00e9\n"}"#);
     let canonical = "{\"artifactId\":\"a\",\"parts\":[{\"data\":{\"a\":\"é\\n\",\"😀\":[1e+30,0.002,0,true,null],\"\u{fb33}\":4.5}}]}";
-    assert_eq!(
-        receipt.artifacts[0].sha256,
-        hex::encode(sha256(canonical.as_bytes()))
-    );
+    assert_eq!(receipt.artifacts[0].sha256, hex::encode(sha256(canonical.as_bytes())));
     assert_eq!(receipt.artifacts[0].exact_sha256, None);
 }
 
@@ -61,10 +55,7 @@ fn numbers_that_round_alike_do_not_check_alike() {
         ("0", "1e-400"),
     ];
     for (signed, other) in pairs {
-        assert_eq!(
-            receipt(signed).artifacts[0].sha256,
-            receipt(other).artifacts[0].sha256
-        );
+        assert_eq!(receipt(signed).artifacts[0].sha256, receipt(other).artifacts[0].sha256);
         assert_eq!(receipt(signed).check(&task(signed)), Ok(()));
         for (signed, other) in [(signed, other), (other, signed)] {
             assert_eq!(
@@ -73,10 +64,7 @@ fn numbers_that_round_alike_do_not_check_alike() {
             );
         }
     }
-    assert_eq!(
-        receipt("9007199254740993").check(&task("900719925474099.30e1")),
-        Ok(())
-    );
+    assert_eq!(receipt("9007199254740993").check(&task("900719925474099.30e1")), Ok(()));
 }
 
 #[test]
@@ -85,9 +73,7 @@ fn any_change_to_the_task_is_named() {
     let changes: [(&str, Change); 5] = [
         ("its id", |task| task.id.push('x')),
         ("its state", |task| task.status.state = TaskState::Failed),
-        ("the time", |task| {
-            task.status.timestamp = Some(Timestamp::from_micros(1))
-        }),
+        ("the time", |task| task.status.timestamp = Some(Timestamp::from_micros(1))),
         ("its input", |task| task.history[0].parts.clear()),
         ("the number of artifacts", |task| task.artifacts.clear()),
     ];
@@ -104,14 +90,8 @@ fn a_task_that_has_not_ended_has_none() {
     let mut working = task("1");
     working.status.state = TaskState::Working;
     let refused = ReceiptError::NotTerminal(TaskState::Working);
-    assert_eq!(
-        Receipt::of("counter", &working, Timestamp::default()).unwrap_err(),
-        refused
-    );
-    let claimed = Receipt {
-        state: TaskState::Working,
-        ..receipt("1")
-    };
+    assert_eq!(Receipt::of("counter", &working, Timestamp::default()).unwrap_err(), refused);
+    let claimed = Receipt { state: TaskState::Working, ..receipt("1") };
     assert_eq!(verify(&claimed.sign(&key(1))).unwrap_err(), refused);
 }
 
@@ -124,11 +104,9 @@ fn changed_parts_and_borrowed_key_ids_are_refused() {
         assert_eq!(verify(&parts.join(".")), Err(ReceiptError::BadSignature));
     }
     let (own, borrowed) = (Jwk::of(&key(2)).kid, Jwk::of(&key(1)).kid);
-    for (alg, typ, kid) in [
-        (ALGORITHM, TYPE, &borrowed),
-        ("none", TYPE, &own),
-        (ALGORITHM, "JWT", &own),
-    ] {
+    for (alg, typ, kid) in
+        [(ALGORITHM, TYPE, &borrowed), ("none", TYPE, &own), (ALGORITHM, "JWT", &own)]
+    {
         let header = Header {
             alg: alg.into(),
             typ: typ.into(),
@@ -141,13 +119,7 @@ fn changed_parts_and_borrowed_key_ids_are_refused() {
             URL_SAFE_NO_PAD.encode(to_json(&header)),
             theirs.split('.').nth(1).unwrap()
         );
-        let jws = format!(
-            "{signed}.{}",
-            URL_SAFE_NO_PAD.encode(key(2).sign(signed.as_bytes()))
-        );
-        assert!(
-            matches!(verify(&jws), Err(ReceiptError::Malformed(_))),
-            "{alg} {typ}"
-        );
+        let jws = format!("{signed}.{}", URL_SAFE_NO_PAD.encode(key(2).sign(signed.as_bytes())));
+        assert!(matches!(verify(&jws), Err(ReceiptError::Malformed(_))), "{alg} {typ}");
     }
 }

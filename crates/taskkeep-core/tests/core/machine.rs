@@ -10,10 +10,7 @@ use taskkeep_core::{
 use crate::{chunk, message, seeded, submit};
 
 fn crash(cause: Cause) -> Command {
-    Command::End(Ending::Crash {
-        cause,
-        reason: "It broke.".into(),
-    })
+    Command::End(Ending::Crash { cause, reason: "It broke.".into() })
 }
 
 fn command() -> impl Strategy<Value = Command> {
@@ -23,10 +20,7 @@ fn command() -> impl Strategy<Value = Command> {
         Command::Authorize,
         Command::Start,
         Command::Start,
-        Command::Progress {
-            parts: words(),
-            metadata: Metadata::new(),
-        },
+        Command::Progress { parts: words(), metadata: Metadata::new() },
         Command::Write(chunk("x", "1", true)),
         Command::Write(chunk("x", "2", false)),
         Command::Write(chunk("", "no id", false)),
@@ -43,13 +37,8 @@ fn command() -> impl Strategy<Value = Command> {
     ];
     let mut ending = vec![Command::Cancel, Command::Expire];
     ending.extend(
-        [
-            Ending::Complete,
-            Ending::Fail,
-            Ending::Reject,
-            Ending::Reply,
-        ]
-        .map(|end| Command::End(end(words()))),
+        [Ending::Complete, Ending::Fail, Ending::Reject, Ending::Reply]
+            .map(|end| Command::End(end(words()))),
     );
     prop_oneof![8 => prop::sample::select(going_on), 1 => prop::sample::select(ending)]
 }
@@ -57,11 +46,7 @@ fn command() -> impl Strategy<Value = Command> {
 fn policy() -> impl Strategy<Value = Policy> {
     (prop::bool::weighted(0.8), 1..5u32, any::<bool>()).prop_map(
         |(resume, max_attempts, expires)| Policy {
-            on_crash: if resume {
-                OnCrash::Resume
-            } else {
-                OnCrash::Fail
-            },
+            on_crash: if resume { OnCrash::Resume } else { OnCrash::Fail },
             max_attempts,
             pause_timeout: expires.then_some(Duration::from_secs(1)),
         },
@@ -145,9 +130,7 @@ fn attempt(record: &mut Record, acts: &[Command]) -> Option<u128> {
 #[test]
 fn attempts_back_off_and_run_out() {
     let mut record = submit().0;
-    let sleeps: Vec<_> = (0..5)
-        .map(|_| attempt(&mut record, &[crash(Cause::Agent)]))
-        .collect();
+    let sleeps: Vec<_> = (0..5).map(|_| attempt(&mut record, &[crash(Cause::Agent)])).collect();
     assert_eq!(sleeps, [Some(250), Some(500), Some(1000), Some(2000), None]);
     assert_eq!(record.state, TaskState::Failed);
 }

@@ -34,17 +34,10 @@ fn message(text: &str) -> Message {
 }
 
 fn submit() -> (Record, Event) {
-    let scope = Scope {
-        owner: "o".into(),
-        agent: "a".into(),
-    };
+    let scope = Scope { owner: "o".into(), agent: "a".into() };
     Record::submit(scope, message("request"), Timestamp::from_micros(1_000_000))
 }
 
 fn chunk(id: &str, text: &str, append: bool) -> Chunk {
-    Chunk {
-        artifact: Artifact::new(id, Part::text(text)),
-        append,
-        last_chunk: false,
-    }
+    Chunk { artifact: Artifact::new(id, Part::text(text)), append, last_chunk: false }
 }

@@ -17,11 +17,7 @@ fn text() -> impl Strategy<Value = String> {
 /// JSON as text, with white space, and with numbers that no float holds.
 fn json_text() -> impl Strategy<Value = String> {
     let number = r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,20})?([eE][+-]?[0-9]{1,2})?";
-    let leaf = prop_oneof![
-        number,
-        "true|false|null",
-        text().prop_map(|text| to_json(&text))
-    ];
+    let leaf = prop_oneof![number, "true|false|null", text().prop_map(|text| to_json(&text))];
     leaf.prop_recursive(4, 16, 4, |inner| {
         let member = (text(), inner.clone())
             .prop_map(|(key, value)| format!("{} :\t{value}", to_json(&key)));
@@ -120,10 +116,7 @@ fn an_error_names_the_field() {
     let in_part = |part: &str| format!(r#"{{"message": {{"parts": [{{"text": ""}}, {part}]}}}}"#);
     let deep = format!(r#"{{"data": {}{}}}"#, "[".repeat(65), "]".repeat(65));
     let cases = [
-        (
-            r#"{"message": []}"#.into(),
-            "message: invalid type: sequence, expected an object",
-        ),
+        (r#"{"message": []}"#.into(), "message: invalid type: sequence, expected an object"),
         (
             r#"{"message": {"role": "user"}}"#.into(),
             r#"message.role: invalid value: string "user", expected one of ROLE_USER, ROLE_AGENT"#,
@@ -133,26 +126,14 @@ fn an_error_names_the_field() {
             "configuration.historyLength: invalid value",
         ),
         (in_part("{}"), "message.parts[1]: a part needs one of"),
-        (
-            in_part(r#"{"text": "", "url": ""}"#),
-            "message.parts[1]: a part holds only one of",
-        ),
-        (
-            in_part(r#"{"raw": "*"}"#),
-            "message.parts[1].raw: not base64",
-        ),
+        (in_part(r#"{"text": "", "url": ""}"#), "message.parts[1]: a part holds only one of"),
+        (in_part(r#"{"raw": "*"}"#), "message.parts[1].raw: not base64"),
         (
             in_part(r#"{"data": "\ud800"}"#),
             "message.parts[1].data: a string holds half a surrogate pair",
         ),
-        (
-            in_part(&deep),
-            "message.parts[1].data: nested deeper than the limit of 64",
-        ),
-        (
-            in_part(&format!(r#""{}""#, "é".repeat(9999))),
-            "message.parts[1]: invalid type: string",
-        ),
+        (in_part(&deep), "message.parts[1].data: nested deeper than the limit of 64"),
+        (in_part(&format!(r#""{}""#, "é".repeat(9999))), "message.parts[1]: invalid type: string"),
     ];
     for (json, expected) in cases {
         let error = from_json::<SendMessageRequest>(&json).unwrap_err().message;

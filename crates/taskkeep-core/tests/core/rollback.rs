@@ -77,12 +77,8 @@ fn output_past_a_limit_is_refused_and_a_replacement_makes_room() {
     let (mut record, policy, now) = (submit().0, Policy::default(), Timestamp::default());
     record.apply(Command::Start, &policy, now).unwrap();
     let mut write = |output: &mut Output, id, append| {
-        let written = output.apply(
-            &mut record,
-            Command::Write(chunk(id, "x", append)),
-            &policy,
-            now,
-        );
+        let written =
+            output.apply(&mut record, Command::Write(chunk(id, "x", append)), &policy, now);
         written.map(drop).map_err(|error| error.message)
     };
     let mut many = Output::new((0..MAX_ARTIFACTS).map(|id| (id.to_string(), 1)).collect());

@@ -49,15 +49,9 @@ impl Program {
         let refuse = |problem: String| StartError::Setup(format!("agent {agent:?}: {problem}"));
         self.folder = std::path::absolute(Path::new(".").join(&self.folder))
             .map_err(|error| refuse(error.to_string()))?;
-        let name = self
-            .command
-            .first_mut()
-            .ok_or_else(|| refuse("`command` is empty".into()))?;
-        let own_path = self
-            .env
-            .iter()
-            .rfind(|(name, _)| name == "PATH")
-            .map(|(_, path)| path.into());
+        let name = self.command.first_mut().ok_or_else(|| refuse("`command` is empty".into()))?;
+        let own_path =
+            self.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.into());
         let path = own_path.or_else(|| std::env::var_os("PATH"));
         match which::which_in(&name, path, &self.folder) {
             Ok(found) => *name = found.into(),
@@ -93,10 +87,8 @@ impl Program {
             .process_group(0)
             .spawn()?;
         let lost = || io::Error::other("the process vanished as it started");
-        let group = watchdog
-            .id()
-            .and_then(|id| Pid::from_raw(id.cast_signed()))
-            .ok_or_else(lost)?;
+        let group =
+            watchdog.id().and_then(|id| Pid::from_raw(id.cast_signed())).ok_or_else(lost)?;
         let mut process = Command::new(&self.command[0])
             .args(&self.command[1..])
             .current_dir(&self.folder)
@@ -111,21 +103,9 @@ impl Program {
             .stderr(Stdio::piped())
             .process_group(group.as_raw_nonzero().get())
             .spawn()?;
-        let (stdin, stdout) = process
-            .stdin
-            .take()
-            .zip(process.stdout.take())
-            .ok_or_else(lost)?;
+        let (stdin, stdout) = process.stdin.take().zip(process.stdout.take()).ok_or_else(lost)?;
         tokio::spawn(source.drain(process.stderr.take().ok_or_else(lost)?));
-        Ok((
-            Child {
-                process,
-                group,
-                _watchdog: watchdog,
-            },
-            stdin,
-            stdout,
-        ))
+        Ok((Child { process, group, _watchdog: watchdog }, stdin, stdout))
     }
 }
 
@@ -156,9 +136,7 @@ pub(super) struct LogSource {
 impl LogSource {
     pub(super) fn log(&self, line: &[u8]) {
         let line = String::from_utf8_lossy(&line[..line.len().min(LOG_LINE_BYTES as usize)]);
-        let line = line
-            .trim_end()
-            .replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
+        let line = line.trim_end().replace(|c: char| c.is_control() && c != '\t', "\u{fffd}");
         if !line.is_empty() {
             tracing::info!(target: "agent", agent = self.agent, task = self.task, "{line}");
         }
@@ -166,11 +144,7 @@ impl LogSource {
 
     async fn drain(self, stderr: impl AsyncRead + Unpin) {
         let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-        while let Ok(1..) = (&mut stderr)
-            .take(LOG_LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .await
-        {
+        while let Ok(1..) = (&mut stderr).take(LOG_LINE_BYTES).read_until(b'\n', &mut line).await {
             self.log(&line);
             line.clear();
         }

@@ -31,12 +31,8 @@ pub(super) async fn write_inputs(message: &Message, folder: &Path) -> io::Result
             Content::Data(data) => (data.text().as_bytes(), "data.json", ""),
             Content::Url(url) => (url.as_bytes(), "file", ".url"),
         };
-        let mut name = format!(
-            "{}{suffix}",
-            plain_name(&part.filename)
-                .as_deref()
-                .unwrap_or(default_name)
-        );
+        let mut name =
+            format!("{}{suffix}", plain_name(&part.filename).as_deref().unwrap_or(default_name));
         let mut file = loop {
             match File::create_new(folder.join(&name)).await {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -101,21 +97,11 @@ pub(super) async fn send_file(
     let media_type = mime_guess::from_path(name).first_or_octet_stream();
     for index in 0..chunks {
         let mut bytes = Vec::new();
-        (&mut file)
-            .take(CHUNK_BYTES)
-            .read_to_end(&mut bytes)
-            .await?;
+        (&mut file).take(CHUNK_BYTES).read_to_end(&mut bytes).await?;
         let part = Part::file(name, media_type.essence_str(), bytes);
-        let artifact = Artifact {
-            name: name.to_owned(),
-            ..Artifact::new(id, part)
-        };
-        turn.chunk(Chunk {
-            artifact,
-            append: index > 0,
-            last_chunk: whole && index + 1 == chunks,
-        })
-        .await?;
+        let artifact = Artifact { name: name.to_owned(), ..Artifact::new(id, part) };
+        turn.chunk(Chunk { artifact, append: index > 0, last_chunk: whole && index + 1 == chunks })
+            .await?;
     }
     Ok(())
 }

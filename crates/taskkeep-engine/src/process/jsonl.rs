@@ -32,11 +32,8 @@ impl AgentSpec {
         processes: usize,
         ready_timeout: Duration,
     ) -> Result<Self, StartError> {
-        let launcher = Launcher {
-            agent: name.to_owned(),
-            program: program.resolve(name)?,
-            ready_timeout,
-        };
+        let launcher =
+            Launcher { agent: name.to_owned(), program: program.resolve(name)?, ready_timeout };
         let started = Pool::start(launcher, processes).await;
         let (pool, ready) =
             started.map_err(|problem| StartError::Setup(format!("agent {name:?}: {problem}")))?;
@@ -47,9 +44,7 @@ impl AgentSpec {
             slots: ready.slots.map_or(1, |slots| slots.get() as usize) * processes,
             stop_grace: STOP_GRACE,
             pool: Some(pool.clone()),
-            ..Self::new(name, move |turn| {
-                take_turn(pool.clone(), agent.clone(), turn).map(Ok)
-            })
+            ..Self::new(name, move |turn| take_turn(pool.clone(), agent.clone(), turn).map(Ok))
         })
     }
 }
@@ -67,12 +62,7 @@ async fn take_turn(pool: Arc<Pool>, agent: Arc<str>, turn: Turn) -> Ending {
             return Ending::crash(Cause::Agent, "The agent's process could not be started.");
         };
         if let Some(heard) = seat.worker.enter(&id) {
-            let mut conversation = Conversation {
-                id,
-                seat,
-                heard,
-                turn,
-            };
+            let mut conversation = Conversation { id, seat, heard, turn };
             return conversation.run(&agent).await;
         }
     }
@@ -88,10 +78,7 @@ struct Conversation {
 impl Conversation {
     async fn run(&mut self, agent: &str) -> Ending {
         let turn = self.turn.clone();
-        self.send(&ToAgent::Turn {
-            turn: &self.id,
-            input: &turn,
-        });
+        self.send(&ToAgent::Turn { turn: &self.id, input: &turn });
         let mut requests = FuturesUnordered::<BoxFuture<'_, Option<(Json, Outcome)>>>::new();
         loop {
             let heard = tokio::select! {
@@ -116,10 +103,7 @@ impl Conversation {
                         task = turn.task_id,
                         "the agent's `{kind}` line breaks the protocol: {problem}"
                     );
-                    self.send(&ToAgent::Cancel {
-                        turn: &self.id,
-                        reason: StopReason::Lost,
-                    });
+                    self.send(&ToAgent::Cancel { turn: &self.id, reason: StopReason::Lost });
                     return Ending::fail(format!(
                         "The agent sent a malformed `{kind}`. The server's log has the cause."
                     ));
@@ -157,10 +141,7 @@ impl Conversation {
 
     /// Tells the agent to stop, and waits until it has. What it says meanwhile is dropped.
     async fn stop(&mut self, reason: StopReason) -> Ending {
-        self.send(&ToAgent::Cancel {
-            turn: &self.id,
-            reason,
-        });
+        self.send(&ToAgent::Cancel { turn: &self.id, reason });
         while self.heard.recv().await.is_some() {}
         Ending::complete()
     }

@@ -112,8 +112,7 @@ impl Pool {
         let mut first = None;
         for (process, ready) in started {
             first.get_or_insert(ready);
-            pool.workers
-                .send_modify(|workers| workers.up.push(process.worker.clone()));
+            pool.workers.send_modify(|workers| workers.up.push(process.worker.clone()));
             pool.processes.spawn(pool.launcher.clone().supervise(
                 process,
                 pool.workers.clone(),
@@ -124,11 +123,7 @@ impl Pool {
     }
 
     pub(crate) fn is_up(&self) -> bool {
-        self.workers
-            .borrow()
-            .up
-            .iter()
-            .any(|worker| worker.is_alive())
+        self.workers.borrow().up.iter().any(|worker| worker.is_alive())
     }
 
     /// Closes each process's stdin, and waits until it is gone.
@@ -175,9 +170,7 @@ impl Pool {
                 let workers = workers.borrow_and_update();
                 let alive = workers.up.iter().filter(|worker| !worker.slots.is_closed());
                 (
-                    alive
-                        .max_by_key(|worker| worker.slots.available_permits())
-                        .cloned(),
+                    alive.max_by_key(|worker| worker.slots.available_permits()).cloned(),
                     workers.failed_starts,
                 )
             };

@@ -85,9 +85,7 @@ pub(super) struct Heading {
 impl Heading {
     /// `None` if the line is no protocol object, and so belongs in the log.
     pub(super) fn of(line: &str) -> Option<Self> {
-        let heading: Self = serde_json::from_str(line)
-            .ok()
-            .filter(|_| line.starts_with('{'))?;
+        let heading: Self = serde_json::from_str(line).ok().filter(|_| line.starts_with('{'))?;
         TYPES.contains(&heading.kind.as_str()).then_some(heading)
     }
 }
@@ -160,10 +158,7 @@ impl FromAgent {
                 return Ok(Self::Act(Act::Write(chunk), None));
             }
             "checkpoint" => {
-                return Ok(Self::Act(
-                    Act::Checkpoint(or_null(fields.state), None),
-                    fields.request,
-                ));
+                return Ok(Self::Act(Act::Checkpoint(or_null(fields.state), None), fields.request));
             }
             "step" => {
                 let step = SavedStep {
@@ -190,28 +185,22 @@ impl FromAgent {
             "complete" => Kind::Complete(parts),
             "reject" => Kind::Reject(parts),
             "fail" if fields.retry == Some(true) => {
-                let reason = parts
-                    .iter()
-                    .find_map(Part::as_text)
-                    .unwrap_or("The agent asked for a retry.");
+                let reason =
+                    parts.iter().find_map(Part::as_text).unwrap_or("The agent asked for a retry.");
                 return Ok(Self::End(Ending::retry(reason)));
             }
             "fail" => Kind::Fail(parts),
             "wait" => {
-                let span = fields
-                    .seconds
-                    .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+                let span =
+                    fields.seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
                 Kind::Wait(span.ok_or_else(|| needs("`seconds`, of zero or more"))?)
             }
             // After a cancel, an ending only frees the slot. Before one, it leaves the work undone.
-            "stopped" => Kind::Fail(vec![Part::text(
-                "The agent stopped before the work was done.",
-            )]),
+            "stopped" => {
+                Kind::Fail(vec![Part::text("The agent stopped before the work was done.")])
+            }
             _ => return Err("it has no place in a running turn".into()),
         };
-        Ok(Self::End(Ending {
-            kind: ending,
-            checkpoint: fields.checkpoint,
-        }))
+        Ok(Self::End(Ending { kind: ending, checkpoint: fields.checkpoint }))
     }
 }

@@ -49,10 +49,7 @@ async fn take_turn(agent: &str, program: &Program, turn: Turn) -> Result<Ending,
         .prefix("taskkeep-")
         .permissions(PermissionsExt::from_mode(0o700))
         .tempdir()?;
-    let (inputs, outputs) = (
-        scratch.path().join("inputs"),
-        scratch.path().join("outputs"),
-    );
+    let (inputs, outputs) = (scratch.path().join("inputs"), scratch.path().join("outputs"));
     fs::create_dir(&inputs).await?;
     fs::create_dir(&outputs).await?;
     files::write_inputs(&turn.message, &inputs).await?;
@@ -62,42 +59,24 @@ async fn take_turn(agent: &str, program: &Program, turn: Turn) -> Result<Ending,
         ("TASKKEEP_OUTPUTS", outputs.as_os_str()),
         ("TASKKEEP_TASK_ID", turn.task_id.as_ref()),
         ("TASKKEEP_IDEMPOTENCY_KEY", turn.idempotency_key.as_ref()),
-        (
-            "TRACEPARENT",
-            turn.traceparent.as_deref().unwrap_or_default().as_ref(),
-        ),
+        ("TRACEPARENT", turn.traceparent.as_deref().unwrap_or_default().as_ref()),
     ];
-    let log = LogSource {
-        agent: agent.to_owned(),
-        task: Some(turn.task_id.clone()),
-    };
+    let log = LogSource { agent: agent.to_owned(), task: Some(turn.task_id.clone()) };
     let (mut child, mut stdin, stdout) =
-        program
-            .spawn(log, &env, Some(scratch.path()))
-            .map_err(|error| {
-                format!(
-                    "cannot start {:?}: {error}. Check `command`, and a script's first line",
-                    program.command[0]
-                )
-            })?;
-    let unnamed = turn
-        .message
-        .parts
-        .iter()
-        .filter(|part| part.filename.is_empty());
-    let text = unnamed
-        .filter_map(Part::as_text)
-        .collect::<Vec<_>>()
-        .join("\n");
+        program.spawn(log, &env, Some(scratch.path())).map_err(|error| {
+            format!(
+                "cannot start {:?}: {error}. Check `command`, and a script's first line",
+                program.command[0]
+            )
+        })?;
+    let unnamed = turn.message.parts.iter().filter(|part| part.filename.is_empty());
+    let text = unnamed.filter_map(Part::as_text).collect::<Vec<_>>().join("\n");
     // A command need not read its input.
     tokio::spawn(async move { stdin.write_all(text.as_bytes()).await });
 
     let (exited, spool) = (CancellationToken::new(), scratch.path().join("stdout"));
     let finished = async {
-        tokio::try_join!(
-            wait(&mut child, &exited),
-            stream(&turn, stdout, &spool, &exited)
-        )
+        tokio::try_join!(wait(&mut child, &exited), stream(&turn, stdout, &spool, &exited))
     };
     let finished = tokio::select! {
         biased;
@@ -147,9 +126,7 @@ async fn stream(
             (Some(_), Some(0)) if !started => return Ok(()),
             (Some(file), Some(length)) => {
                 file.write_all(&pending[..length]).await?;
-                Some(Part::text(String::from_utf8(
-                    pending.drain(..length).collect(),
-                )?))
+                Some(Part::text(String::from_utf8(pending.drain(..length).collect())?))
             }
             (Some(file), None) => {
                 file.write_all(&std::mem::take(&mut pending)).await?;
@@ -158,11 +135,9 @@ async fn stream(
                 files::send_file(turn, OUTPUT, OUTPUT, spool, ended).await?;
                 None
             }
-            (None, _) => Some(Part::file(
-                OUTPUT,
-                "application/octet-stream",
-                std::mem::take(&mut pending),
-            )),
+            (None, _) => {
+                Some(Part::file(OUTPUT, "application/octet-stream", std::mem::take(&mut pending)))
+            }
         };
         if let Some(part) = part {
             turn.chunk(Chunk {

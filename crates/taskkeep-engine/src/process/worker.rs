@@ -94,25 +94,16 @@ impl Process {
         program: &Program,
         limit: Duration,
     ) -> Result<(Self, Ready), String> {
-        let log = LogSource {
-            agent: agent.to_owned(),
-            task: None,
-        };
-        let (mut child, stdin, stdout) = (program.spawn(
-            log.clone(),
-            &[("TASKKEEP_PROTOCOL", "jsonl".as_ref())],
-            None,
-        ))
-        .map_err(|error| {
-            format!(
-                "cannot start {:?}: {error}. Check `command`, and a script's first line",
-                program.command[0]
-            )
-        })?;
-        let mut stdout = Lines {
-            reader: BufReader::with_capacity(64 << 10, stdout),
-            log,
-        };
+        let log = LogSource { agent: agent.to_owned(), task: None };
+        let (mut child, stdin, stdout) =
+            (program.spawn(log.clone(), &[("TASKKEEP_PROTOCOL", "jsonl".as_ref())], None))
+                .map_err(|error| {
+                    format!(
+                        "cannot start {:?}: {error}. Check `command`, and a script's first line",
+                        program.command[0]
+                    )
+                })?;
+        let mut stdout = Lines { reader: BufReader::with_capacity(64 << 10, stdout), log };
         let expected = format!(
             r#"A jsonl agent first prints {{"type":"ready","protocol":{VERSION},"slots":8}} and flushes"#
         );
@@ -120,19 +111,12 @@ impl Process {
             Ok(Some((heading, line))) if heading.kind == "ready" => from_json(&line)
                 .map_err(|error| format!("its `ready` is wrong: {error}. {expected}"))?,
             Ok(Some((heading, _))) => {
-                return Err(format!(
-                    "it sent `{}` before `ready`. {expected}",
-                    heading.kind
-                ));
+                return Err(format!("it sent `{}` before `ready`. {expected}", heading.kind));
             }
             Ok(None) => {
-                let status = timeout(EXIT_TIME, child.wait())
-                    .await
-                    .ok()
-                    .and_then(Result::ok);
-                let how = status.map_or("closed its stdout".into(), |status| {
-                    format!("ended ({status})")
-                });
+                let status = timeout(EXIT_TIME, child.wait()).await.ok().and_then(Result::ok);
+                let how =
+                    status.map_or("closed its stdout".into(), |status| format!("ended ({status})"));
                 return Err(format!(
                     "it {how} before it said `ready`. {expected}; a plain command needs protocol \"text\""
                 ));
@@ -151,31 +135,16 @@ impl Process {
         }
         let (sender, receiver) = mpsc::unbounded_channel();
         let worker = Arc::new(Worker {
-            slots: Arc::new(Semaphore::new(
-                ready.slots.map_or(1, |slots| slots.get() as usize),
-            )),
+            slots: Arc::new(Semaphore::new(ready.slots.map_or(1, |slots| slots.get() as usize))),
             stdin: sender,
             turns: Mutex::new(Some(HashMap::new())),
         });
-        Ok((
-            Self {
-                worker,
-                child,
-                stdout,
-                stdin: (stdin, receiver),
-            },
-            ready,
-        ))
+        Ok((Self { worker, child, stdout, stdin: (stdin, receiver) }, ready))
     }
 
     /// Carries lines both ways until the process dies, or is told by `closing` to exit.
     pub(super) async fn serve(self, closing: CancellationToken) {
-        let Self {
-            worker,
-            mut child,
-            mut stdout,
-            stdin,
-        } = self;
+        let Self { worker, mut child, mut stdout, stdin } = self;
         let agent = stdout.log.agent.clone();
         let mut reading = Box::pin(stdout.route_to(&worker));
         let writing = async {
@@ -195,16 +164,10 @@ impl Process {
         let turns = worker.turns.lock().take().unwrap_or_default();
         worker.slots.close();
         for turn in turns.values() {
-            let _ = turn.send(Heard::Died {
-                shared: turns.len() > 1,
-            });
+            let _ = turn.send(Heard::Died { shared: turns.len() > 1 });
         }
         if let (Ok(status), false) = (child.wait().await, closing.is_cancelled()) {
-            tracing::warn!(
-                agent,
-                turns = turns.len(),
-                "the agent's process ended ({status})"
-            );
+            tracing::warn!(agent, turns = turns.len(), "the agent's process ended ({status})");
         }
     }
 }
@@ -228,11 +191,8 @@ impl Lines {
     async fn next(&mut self) -> Option<(Heading, String)> {
         loop {
             let mut bytes = Vec::new();
-            let length = (&mut self.reader)
-                .take(MAX_LINE_BYTES)
-                .read_until(b'\n', &mut bytes)
-                .await
-                .ok()?;
+            let length =
+                (&mut self.reader).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).await.ok()?;
             if length == 0 {
                 return None;
             }

@@ -35,15 +35,7 @@ impl Attempt {
             .then(|| Span::turn(&service.spec().name, &mut input).into());
         let (turn, acts) = Turn::new(input, service.node.clone(), scope);
         let agent = Some(((service.spec().run)(turn.clone()), slot));
-        Self {
-            service,
-            turn,
-            acts,
-            agent,
-            ending: None,
-            started: Instant::now(),
-            span,
-        }
+        Self { service, turn, acts, agent, ending: None, started: Instant::now(), span }
     }
 
     /// The next act, with the room that it takes. The agent runs only while this is polled, and
@@ -58,9 +50,7 @@ impl Attempt {
             };
             let service = self.service.clone();
             let spec = service.spec();
-            let deadline = spec
-                .turn_timeout
-                .and_then(|limit| self.started.checked_add(limit));
+            let deadline = spec.turn_timeout.and_then(|limit| self.started.checked_add(limit));
             let timed_out = async {
                 match deadline {
                     Some(deadline) => sleep_until(deadline).await,
@@ -101,10 +91,7 @@ impl Attempt {
 
     /// The next act, if one is waiting already.
     pub(super) fn next_queued(&mut self) -> Option<(Act, u32)> {
-        self.acts
-            .try_recv()
-            .ok()
-            .or_else(|| Some((Act::End(self.ending.take()?), 0)))
+        self.acts.try_recv().ok().or_else(|| Some((Act::End(self.ending.take()?), 0)))
     }
 
     fn returned(&mut self, result: Result<Ending, crate::AgentError>) {
@@ -114,11 +101,7 @@ impl Attempt {
         metrics::histogram!("taskkeep_turn_seconds", "agent" => agent.clone())
             .record(self.started.elapsed());
         self.ending = Some(result.unwrap_or_else(|error| {
-            tracing::error!(
-                task = self.turn.task_id,
-                agent,
-                "the turn failed: {error:#}"
-            );
+            tracing::error!(task = self.turn.task_id, agent, "the turn failed: {error:#}");
             Ending::fail("The agent ran into an error. The server's log has the cause.")
         }));
     }

@@ -43,11 +43,7 @@ impl Act {
             Self::Checkpoint(state, _) => of_json(state),
             Self::Step(_, step, _) => {
                 of_json(&step.value)
-                    + step
-                        .chunks
-                        .iter()
-                        .map(|chunk| chunk.artifact.weight())
-                        .sum::<usize>()
+                    + step.chunks.iter().map(|chunk| chunk.artifact.weight()).sum::<usize>()
             }
             Self::End(Ending { kind, checkpoint }) => {
                 let said = match kind {
@@ -146,27 +142,19 @@ impl Journal {
                 if self.record.turn.interrupted {
                     self.notes.insert(notes::BASELINES.into(), baselines);
                 }
-                self.notes
-                    .extend(self.uncovered.drain(..).map(|name| (name, None)));
-                Command::Checkpoint {
-                    changed: self.save(state),
-                }
+                self.notes.extend(self.uncovered.drain(..).map(|name| (name, None)));
+                Command::Checkpoint { changed: self.save(state) }
             }
             Act::Step(name, step, on_disk) => {
                 self.receipt.waiting.extend(on_disk);
                 let quoted = to_json(&name);
-                self.set(
-                    format!("{}{quoted}", notes::STEP_VALUE),
-                    encode(&step.value),
-                );
+                self.set(format!("{}{quoted}", notes::STEP_VALUE), encode(&step.value));
                 if !step.chunks.is_empty() {
                     let note = format!("{}{quoted}", notes::STEP_CHUNKS);
                     self.set(note.clone(), encode(&step.chunks));
                     self.uncovered.push(note);
                 }
-                Command::Step {
-                    new: self.steps.insert(name),
-                }
+                Command::Step { new: self.steps.insert(name) }
             }
             Act::End(Ending { kind, checkpoint }) => {
                 // A retry runs the same turn again, so a checkpoint meant for the next would mislead it.
@@ -183,33 +171,19 @@ impl Journal {
         self.is_dirty = true;
         let crashed = matches!(command, Command::End(Kind::Crash { .. }));
         let ends_turn = matches!(command, Command::End(_)) && !crashed;
-        match self
-            .output
-            .apply(&mut self.record, command, &self.policy, now)
-        {
+        match self.output.apply(&mut self.record, command, &self.policy, now) {
             Ok(events) => self.events.extend(events),
             Err(refusal) => {
-                tracing::warn!(
-                    task = self.record.id,
-                    agent = self.record.scope.agent,
-                    "{refusal}"
-                );
+                tracing::warn!(task = self.record.id, agent = self.record.scope.agent, "{refusal}");
                 if self.is_running() {
-                    self.apply(
-                        Command::End(Kind::Fail(vec![Part::text(refusal.message)])),
-                        now,
-                    );
+                    self.apply(Command::End(Kind::Fail(vec![Part::text(refusal.message)])), now);
                 }
                 return;
             }
         }
         if self.record.state.is_terminal() {
             self.notes.clear();
-            self.clear = if self.has_notes {
-                Clear::Prefix("")
-            } else {
-                Clear::Nothing
-            };
+            self.clear = if self.has_notes { Clear::Prefix("") } else { Clear::Nothing };
         } else if ends_turn {
             self.clear = Clear::Prefix(notes::THIS_TURN);
             if !self.output.sizes().is_empty() {

@@ -49,9 +49,7 @@ pub(crate) async fn new_task(service: Arc<Service>, opening: Opening, intake: In
     if runner.create(intake).await.is_some()
         && let Some(slot) = slot
     {
-        runner
-            .run(Attempt::start(service, input, scope, slot))
-            .await;
+        runner.run(Attempt::start(service, input, scope, slot)).await;
     }
 }
 
@@ -87,23 +85,13 @@ pub(crate) async fn undecided(
             return runner.run(attempt).await;
         }
         FirstAct::Reply(parts) => {
-            let reply = exchange(
-                &service,
-                scope,
-                attempt.turn.message.clone(),
-                parts,
-                intake.key,
-            )
-            .await;
+            let reply =
+                exchange(&service, scope, attempt.turn.message.clone(), parts, intake.key).await;
             return drop(intake.respond.send(reply.map(Admitted::Known)));
         }
         FirstAct::Refuse(refusal) => refusal,
     };
-    tracing::warn!(
-        agent = scope.agent,
-        "a message got no reply: {}",
-        refusal.kind.reason()
-    );
+    tracing::warn!(agent = scope.agent, "a message got no reply: {}", refusal.kind.reason());
     attempt.stop(StopReason::Lost);
     let _ = intake.respond.send(Err(refusal));
 }
@@ -137,15 +125,8 @@ pub(crate) async fn stored_turn(service: Arc<Service>, held: Held, feed: Feed, s
 
 impl Runner {
     fn opening(service: Arc<Service>, opening: Opening, start: bool) -> (Self, TurnInput) {
-        let Opening {
-            scope,
-            message,
-            options,
-        } = opening;
-        let (now, feed) = (
-            service.node.now(),
-            service.node.hub.follow(&message.task_id),
-        );
+        let Opening { scope, message, options } = opening;
+        let (now, feed) = (service.node.now(), service.node.hub.follow(&message.task_id));
         let submitted = Record::submit(scope, message.clone(), now);
         let mut journal = Journal::opening(submitted, service.spec().policy, &options);
         if start {
@@ -153,42 +134,21 @@ impl Runner {
             metrics::histogram!("taskkeep_queue_wait_seconds", "agent" => service.spec().name.clone()).record(0.0);
         }
         let input = restore::input(&journal.record, message, options);
-        (
-            Self {
-                service,
-                journal,
-                fence: Fence::default(),
-                feed,
-            },
-            input,
-        )
+        (Self { service, journal, fence: Fence::default(), feed }, input)
     }
 
     fn holding(service: Arc<Service>, Held { record, fence }: Held, feed: Feed) -> Self {
         let journal = Journal::new(record, service.spec().policy);
-        Self {
-            service,
-            journal,
-            fence,
-            feed,
-        }
+        Self { service, journal, fence, feed }
     }
 
     /// Stores the task for the first time, and answers the client. `None` if there is no new task.
     async fn create(&mut self, intake: Intake) -> Option<Receipt> {
-        let Intake {
-            key,
-            webhook,
-            respond,
-        } = intake;
+        let Intake { key, webhook, respond } = intake;
         let node = &self.service.node;
         let (mut change, receipt) = self.journal.take();
         change.webhook = webhook;
-        let response = match node
-            .store
-            .create(change, key, node.settings.max_queued)
-            .await
-        {
+        let response = match node.store.create(change, key, node.settings.max_queued).await {
             Ok(Outcome::Stored(change, fence)) => {
                 self.fence = fence;
                 self.feed.hold(fence.epoch);
@@ -247,20 +207,8 @@ async fn exchange(
         parts,
         ..Message::default()
     };
-    let request = Message {
-        task_id: String::new(),
-        ..request
-    };
-    let exchange = Exchange {
-        scope,
-        at: node.now(),
-        request,
-        reply: reply.clone(),
-    };
-    let first = node
-        .store
-        .add_exchange(exchange, key)
-        .await
-        .map_err(|error| node.report(error))?;
+    let request = Message { task_id: String::new(), ..request };
+    let exchange = Exchange { scope, at: node.now(), request, reply: reply.clone() };
+    let first = node.store.add_exchange(exchange, key).await.map_err(|error| node.report(error))?;
     Ok(first.unwrap_or_else(|| Handled::Reply(reply.into())))
 }

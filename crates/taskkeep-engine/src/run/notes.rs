@@ -31,10 +31,7 @@ pub(crate) struct Options {
 
 impl Options {
     pub(crate) fn to_note(&self) -> (String, Option<Vec<u8>>) {
-        (
-            OPTIONS.into(),
-            (*self != Self::default()).then(|| encode(self)),
-        )
+        (OPTIONS.into(), (*self != Self::default()).then(|| encode(self)))
     }
 
     pub(super) fn read(notes: &Notes) -> Result<Self, StoreError> {
@@ -50,8 +47,5 @@ pub(super) fn read<T: DeserializeOwned>(
     notes: &Notes,
     name: &str,
 ) -> Result<Option<T>, StoreError> {
-    Ok(notes
-        .get(name)
-        .map(|note| serde_json::from_slice(note))
-        .transpose()?)
+    Ok(notes.get(name).map(|note| serde_json::from_slice(note)).transpose()?)
 }

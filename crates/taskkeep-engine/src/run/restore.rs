@@ -38,13 +38,8 @@ pub(super) async fn restore(
     let no_request = || StoreError::Damaged(format!("task {id} has no request"));
     let (saved, loaded) = tokio::try_join!(node.store.notes(id), node.load(id, record.seq, false))?;
     let mut history = loaded.ok_or_else(no_request)?.fold.into_task().history;
-    let latest = history
-        .iter()
-        .rposition(|message| message.role == Role::User);
-    let message = history
-        .drain(latest.ok_or_else(no_request)?..)
-        .next()
-        .ok_or_else(no_request)?;
+    let latest = history.iter().rposition(|message| message.role == Role::User);
+    let message = history.drain(latest.ok_or_else(no_request)?..).next().ok_or_else(no_request)?;
 
     let mut input = input(record, message, Options::read(&saved)?);
     input.history = history;
@@ -67,15 +62,12 @@ pub(super) async fn restore(
         return Ok((input, Output::new(sizes.unwrap_or_default())));
     }
 
-    let mut rewind = Rewind::new(
-        record,
-        notes::read(&saved, notes::BASELINES)?.unwrap_or_default(),
-    );
+    let mut rewind =
+        Rewind::new(record, notes::read(&saved, notes::BASELINES)?.unwrap_or_default());
     let mut query = LogQuery::after(0);
     while let Some(reading) = node.store.read(id, query).await? {
         for page in &reading.pages {
-            page.events()?
-                .for_each(|(seq, event)| rewind.apply(seq, event));
+            page.events()?.for_each(|(seq, event)| rewind.apply(seq, event));
             query.after = Some(page.last);
         }
         if !reading.more {

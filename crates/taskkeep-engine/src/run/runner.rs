@@ -80,10 +80,7 @@ impl Runner {
     async fn why_superseded(&self) -> StopReason {
         let record = self.service.node.record(&self.feed.id);
         match tokio::time::timeout(std::time::Duration::from_secs(1), record).await {
-            Ok(Ok(Some(Record {
-                state: TaskState::Canceled,
-                ..
-            }))) => StopReason::Canceled,
+            Ok(Ok(Some(Record { state: TaskState::Canceled, .. }))) => StopReason::Canceled,
             _ => StopReason::Lost,
         }
     }
@@ -99,10 +96,7 @@ pub(super) fn acknowledge(attempt: &Attempt, receipt: Receipt) {
 /// Writes `change`, for as long as that takes. False if the fence is out of date.
 async fn advance(service: Arc<Service>, fence: Fence, change: Change) -> bool {
     let (node, change) = (&service.node, Arc::new(change));
-    let stored = node
-        .persist(|| node.store.advance(fence, change.clone()))
-        .await
-        == Ok(true);
+    let stored = node.persist(|| node.store.advance(fence, change.clone())).await == Ok(true);
     if stored {
         service.announce(&change, fence);
     }

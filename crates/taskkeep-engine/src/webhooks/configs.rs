@@ -36,18 +36,9 @@ impl Service {
         caller: &Caller,
         config: Config,
     ) -> Result<Config, Error> {
-        let record = self
-            .record(caller, required("taskId", &config.task_id)?)
-            .await?;
+        let record = self.record(caller, required("taskId", &config.task_id)?).await?;
         let ended = record.state.is_terminal();
-        self.put_webhook(
-            caller,
-            &record.id,
-            config,
-            record.seq + u64::from(!ended),
-            ended,
-        )
-        .await
+        self.put_webhook(caller, &record.id, config, record.seq + u64::from(!ended), ended).await
     }
 
     /// `GetTaskPushNotificationConfig`.
@@ -58,16 +49,9 @@ impl Service {
     ) -> Result<Config, Error> {
         let id = required("id", &request.id)?;
         let configs = self.push_configs(caller, &request.task_id).await?;
-        let missing = || {
-            Error::new(
-                ErrorKind::TaskNotFound,
-                "The task has no webhook with that id.",
-            )
-        };
-        configs
-            .into_iter()
-            .find(|config| config.id == id)
-            .ok_or_else(missing)
+        let missing =
+            || Error::new(ErrorKind::TaskNotFound, "The task has no webhook with that id.");
+        configs.into_iter().find(|config| config.id == id).ok_or_else(missing)
     }
 
     /// `ListTaskPushNotificationConfigs`.
@@ -85,10 +69,7 @@ impl Service {
             configs.truncate(size);
             next_page_token = hex::encode(&configs[size - 1].id);
         }
-        Ok(ListPushConfigsResponse {
-            configs,
-            next_page_token,
-        })
+        Ok(ListPushConfigsResponse { configs, next_page_token })
     }
 
     /// `DeleteTaskPushNotificationConfig`. Deleting one that is gone is no error.
@@ -97,14 +78,9 @@ impl Service {
         caller: &Caller,
         request: &PushConfigIdRequest,
     ) -> Result<(), Error> {
-        let record = self
-            .record(caller, required("taskId", &request.task_id)?)
-            .await?;
-        let deleted = self
-            .node
-            .store
-            .delete_webhook(&record.id, required("id", &request.id)?)
-            .await;
+        let record = self.record(caller, required("taskId", &request.task_id)?).await?;
+        let deleted =
+            self.node.store.delete_webhook(&record.id, required("id", &request.id)?).await;
         deleted.map_err(|error| self.node.report(error))
     }
 
@@ -117,10 +93,7 @@ impl Service {
         let webhooks = self.webhooks(caller, task_id).await?.into_iter();
         Ok(webhooks
             .filter_map(|webhook| {
-                Some((
-                    redacted(self.node.open_webhook(&webhook)?.config),
-                    webhook.delivery,
-                ))
+                Some((redacted(self.node.open_webhook(&webhook)?.config), webhook.delivery))
             })
             .collect())
     }
@@ -132,14 +105,8 @@ impl Service {
         request: &PushConfigIdRequest,
     ) -> Result<(), Error> {
         let webhooks = self.webhooks(caller, &request.task_id).await?;
-        let webhook = webhooks
-            .into_iter()
-            .find(|webhook| webhook.id == request.id);
-        let put = self
-            .node
-            .store
-            .put_webhook(webhook.ok_or_else(Error::task_not_found)?)
-            .await;
+        let webhook = webhooks.into_iter().find(|webhook| webhook.id == request.id);
+        let put = self.node.store.put_webhook(webhook.ok_or_else(Error::task_not_found)?).await;
         put.map_err(|error| self.node.report(error))
     }
 
@@ -151,21 +118,11 @@ impl Service {
         next: u64,
         opening: bool,
     ) -> Result<Config, Error> {
-        let webhook = self
-            .node
-            .seal_webhook(caller, task_id, config.clone(), next, opening)?;
+        let webhook = self.node.seal_webhook(caller, task_id, config.clone(), next, opening)?;
         self.check_room_for(&webhook).await?;
         let id = webhook.id.clone();
-        self.node
-            .store
-            .put_webhook(webhook)
-            .await
-            .map_err(|error| self.node.report(error))?;
-        Ok(redacted(Config {
-            id,
-            task_id: task_id.to_owned(),
-            ..config
-        }))
+        self.node.store.put_webhook(webhook).await.map_err(|error| self.node.report(error))?;
+        Ok(redacted(Config { id, task_id: task_id.to_owned(), ..config }))
     }
 
     pub(crate) async fn check_room_for(&self, new: &Webhook) -> Result<(), Error> {
@@ -175,12 +132,7 @@ impl Service {
             .webhooks(&new.task_id)
             .await
             .map_err(|error| self.node.report(error))?;
-        if webhooks
-            .iter()
-            .filter(|webhook| webhook.id != new.id)
-            .count()
-            >= MAX_WEBHOOKS
-        {
+        if webhooks.iter().filter(|webhook| webhook.id != new.id).count() >= MAX_WEBHOOKS {
             let problem = format!(
                 "The task has {MAX_WEBHOOKS} webhooks, which is the limit. Delete one first."
             );
@@ -190,21 +142,12 @@ impl Service {
     }
 
     async fn push_configs(&self, caller: &Caller, task_id: &str) -> Result<Vec<Config>, Error> {
-        Ok(self
-            .deliveries(caller, task_id)
-            .await?
-            .into_iter()
-            .map(|(config, _)| config)
-            .collect())
+        Ok(self.deliveries(caller, task_id).await?.into_iter().map(|(config, _)| config).collect())
     }
 
     async fn webhooks(&self, caller: &Caller, task_id: &str) -> Result<Vec<Webhook>, Error> {
         self.record(caller, required("taskId", task_id)?).await?;
-        self.node
-            .store
-            .webhooks(task_id)
-            .await
-            .map_err(|error| self.node.report(error))
+        self.node.store.webhooks(task_id).await.map_err(|error| self.node.report(error))
     }
 }
 
@@ -230,11 +173,7 @@ impl Node {
         }
         task_id.clone_into(&mut config.task_id);
         let (id, format) = (config.id.clone(), caller.webhook_format.map(Into::into));
-        let json = to_json(&Sealed {
-            config,
-            format,
-            owner: caller.owner.clone(),
-        });
+        let json = to_json(&Sealed { config, format, owner: caller.owner.clone() });
         if json.len() > MAX_CONFIG_BYTES {
             return Err(Error::invalid(
                 "url",
@@ -245,11 +184,7 @@ impl Node {
             config: self.keys.seal(task_id, json.as_bytes()),
             task_id: task_id.to_owned(),
             id,
-            delivery: Delivery {
-                next,
-                opening,
-                ..Delivery::default()
-            },
+            delivery: Delivery { next, opening, ..Delivery::default() },
             epoch: 0,
         })
     }
@@ -271,24 +206,16 @@ pub(super) fn headers(config: &Config) -> Result<HeaderMap, Error> {
     let mut headers = HeaderMap::new();
     if !config.token.0.is_empty() {
         for name in ["x-a2a-notification-token", "a2a-notification-token"] {
-            headers.insert(
-                HeaderName::from_static(name),
-                secret("token", &config.token.0)?,
-            );
+            headers.insert(HeaderName::from_static(name), secret("token", &config.token.0)?);
         }
     }
-    if let Some(authentication) = config
-        .authentication
-        .as_ref()
-        .filter(|given| !given.credentials.0.is_empty())
+    if let Some(authentication) =
+        config.authentication.as_ref().filter(|given| !given.credentials.0.is_empty())
     {
         let scheme = required("authentication.scheme", &authentication.scheme)?;
         headers.insert(
             AUTHORIZATION,
-            secret(
-                "authentication",
-                &format!("{scheme} {}", authentication.credentials.0),
-            )?,
+            secret("authentication", &format!("{scheme} {}", authentication.credentials.0))?,
         );
     }
     Ok(headers)

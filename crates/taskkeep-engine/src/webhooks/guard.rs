@@ -17,10 +17,7 @@ static NOT_PUBLIC: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
                   192.0.0.0/24 192.0.2.0/24 192.88.99.0/24 192.168.0.0/16 198.18.0.0/15
                   198.51.100.0/24 203.0.113.0/24 224.0.0.0/3
                   ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16 3fff::/20";
-    ranges
-        .split_whitespace()
-        .map(|range| range.parse().expect("the ranges are valid"))
-        .collect()
+    ranges.split_whitespace().map(|range| range.parse().expect("the ranges are valid")).collect()
 });
 
 const REFUSED: &str =
@@ -40,15 +37,11 @@ impl FromStr for Allowed {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let range = text
-            .parse()
-            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         match (range, Host::parse(text)) {
             (Ok(range), _) => Ok(Self(Entry::Range(range))),
             (_, Ok(Host::Domain(name))) if !name.contains('*') => Ok(Self(Entry::Name(name))),
-            _ => Err(format!(
-                "{text:?} is not a host name, an IP address or a CIDR range"
-            )),
+            _ => Err(format!("{text:?} is not a host name, an IP address or a CIDR range")),
         }
     }
 }
@@ -78,11 +71,7 @@ impl Guard<'_> {
             Some(Host::Domain(_)) => true,
             None => false,
         };
-        if permitted {
-            Ok(url)
-        } else {
-            Err(REFUSED.into())
-        }
+        if permitted { Ok(url) } else { Err(REFUSED.into()) }
     }
 
     /// Those of a name's addresses that may be dialled.
@@ -91,14 +80,8 @@ impl Guard<'_> {
         name: &str,
         found: impl Iterator<Item = SocketAddr>,
     ) -> Result<Vec<SocketAddr>, String> {
-        let permitted: Vec<_> = found
-            .filter(|address| self.permits(name, address.ip()))
-            .collect();
-        if permitted.is_empty() {
-            Err(format!("the host {REFUSED}"))
-        } else {
-            Ok(permitted)
-        }
+        let permitted: Vec<_> = found.filter(|address| self.permits(name, address.ip())).collect();
+        if permitted.is_empty() { Err(format!("the host {REFUSED}")) } else { Ok(permitted) }
     }
 
     fn permits(self, name: &str, address: IpAddr) -> bool {
@@ -160,10 +143,7 @@ mod tests {
             "localhost",
             "10.1.9.9",
         ] {
-            assert!(
-                Guard(&allowed).check(&format!("https://{host}/")).is_ok(),
-                "{host}"
-            );
+            assert!(Guard(&allowed).check(&format!("https://{host}/")).is_ok(), "{host}");
         }
         for url in [
             "http://10.2.0.1/",
@@ -182,10 +162,7 @@ mod tests {
         let allowed = ["Inside.Example".parse().unwrap()];
         let resolve =
             |name, found: &[SocketAddr]| Guard(&allowed).filter(name, found.iter().copied());
-        assert_eq!(
-            resolve("mixed.example", &[private, public]),
-            Ok(vec![public])
-        );
+        assert_eq!(resolve("mixed.example", &[private, public]), Ok(vec![public]));
         assert!(resolve("rebound.example", &[private]).is_err());
         assert_eq!(resolve("inside.example", &[private]), Ok(vec![private]));
     }

@@ -27,9 +27,6 @@ pub struct PushSettings {
 
 impl Default for PushSettings {
     fn default() -> Self {
-        Self {
-            allow: Vec::new(),
-            retry_for: Duration::from_secs(72 * 60 * 60),
-        }
+        Self { allow: Vec::new(), retry_for: Duration::from_secs(72 * 60 * 60) }
     }
 }

@@ -64,16 +64,9 @@ impl Outbox {
             .user_agent(concat!("taskkeep/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|error| {
-                StartError::Setup(format!(
-                    "cannot set up HTTPS for webhooks: {}",
-                    cause(error)
-                ))
+                StartError::Setup(format!("cannot set up HTTPS for webhooks: {}", cause(error)))
             })?;
-        Ok(Arc::new(Self {
-            node,
-            client,
-            lines: Mutex::default(),
-        }))
+        Ok(Arc::new(Self { node, client, lines: Mutex::default() }))
     }
 
     pub(crate) async fn run(self: Arc<Self>) {
@@ -88,9 +81,7 @@ impl Outbox {
             let (webhooks, next_due) = node
                 .persist(claim)
                 .await
-                .map_or((Vec::new(), None), |claimed| {
-                    (claimed.items, claimed.next_due)
-                });
+                .map_or((Vec::new(), None), |claimed| (claimed.items, claimed.next_due));
             let drained = webhooks.len() < limit;
             for webhook in webhooks {
                 let (outbox, permit) = (self.clone(), sending.clone().acquire_owned().await);
@@ -124,11 +115,7 @@ impl Outbox {
                 delivery.retry_at = (failing_for < node.settings.push.retry_for)
                     .then(|| now.after(backoff.min(LONGEST_BACKOFF)));
                 delivery.failures += 1;
-                let next = if delivery.abandoned() {
-                    "giving up"
-                } else {
-                    "will retry"
-                };
+                let next = if delivery.abandoned() { "giving up" } else { "will retry" };
                 tracing::warn!(
                     task = webhook.task_id,
                     event = delivery.next,
@@ -138,30 +125,21 @@ impl Outbox {
                 delivery.last_error = Some(problem);
             }
         }
-        let _ = node
-            .persist(|| node.store.settle_webhook(webhook.clone(), None))
-            .await;
+        let _ = node.persist(|| node.store.settle_webhook(webhook.clone(), None)).await;
     }
 
     /// Sends the next stretch of the log. If there is more, the store makes the webhook due again.
     async fn deliver(&self, webhook: &mut Webhook) -> Result<Stop, StoreError> {
-        let Some(Sealed {
-            config,
-            format,
-            owner,
-        }) = self.node.open_webhook(webhook)
-        else {
+        let Some(Sealed { config, format, owner }) = self.node.open_webhook(webhook) else {
             return Ok(Stop::Failed("it was sealed with another secret".into()));
         };
         // Checked again, because the operator may have narrowed `allow` since.
-        let (url, mut headers) = match (
-            Guard(&self.node.settings.push.allow).check(&config.url),
-            headers(&config),
-        ) {
-            (Ok(url), Ok(headers)) => (url, headers),
-            (Err(problem), _) => return Ok(Stop::Failed(format!("its URL {problem}"))),
-            (_, Err(error)) => return Ok(Stop::Failed(error.message)),
-        };
+        let (url, mut headers) =
+            match (Guard(&self.node.settings.push.allow).check(&config.url), headers(&config)) {
+                (Ok(url), Ok(headers)) => (url, headers),
+                (Err(problem), _) => return Ok(Stop::Failed(format!("its URL {problem}"))),
+                (_, Err(error)) => return Ok(Stop::Failed(error.message)),
+            };
         let format = match format.map(|name| self.node.webhook_formats.lock().get(&*name).copied())
         {
             Some(None) => return Ok(Stop::Postponed),
@@ -184,23 +162,13 @@ impl Outbox {
             if let Err(problem) = self.call(&url, &headers, seq, body).await {
                 return Ok(Stop::Failed(problem));
             }
-            webhook.delivery = Delivery {
-                next: seq + 1,
-                ..Delivery::default()
-            };
-            if !self
-                .node
-                .store
-                .settle_webhook(webhook.clone(), Some(LEASE))
-                .await?
-            {
+            webhook.delivery = Delivery { next: seq + 1, ..Delivery::default() };
+            if !self.node.store.settle_webhook(webhook.clone(), Some(LEASE)).await? {
                 return Ok(Stop::Lost);
             }
         }
-        webhook.delivery = Delivery {
-            next: end.unwrap_or(webhook.delivery.next),
-            ..Delivery::default()
-        };
+        webhook.delivery =
+            Delivery { next: end.unwrap_or(webhook.delivery.next), ..Delivery::default() };
         Ok(Stop::CaughtUp)
     }
 
@@ -232,11 +200,8 @@ impl Outbox {
                 .collect());
         }
         let mut unsent = Vec::new();
-        if let Some(reading) = self
-            .node
-            .store
-            .read(id, LogQuery::after(next.saturating_sub(1)))
-            .await?
+        if let Some(reading) =
+            self.node.store.read(id, LogQuery::after(next.saturating_sub(1))).await?
         {
             for page in &reading.pages {
                 let events = page.events()?.filter(|(seq, _)| *seq >= next);
@@ -255,22 +220,14 @@ impl Outbox {
             if lines.len() > 4 * MAX_SENDING {
                 lines.retain(|_, calls| Arc::strong_count(calls) > 1);
             }
-            let limits = [
-                (Some(url.origin()), MAX_CALLS_TO_A_HOST),
-                (None, MAX_CALLS_OF_AN_OWNER),
-            ];
+            let limits = [(Some(url.origin()), MAX_CALLS_TO_A_HOST), (None, MAX_CALLS_OF_AN_OWNER)];
             limits.map(|(host, limit)| {
                 let line = lines.entry((owner.to_owned(), host));
-                line.or_insert_with(|| Arc::new(Semaphore::new(limit)))
-                    .clone()
+                line.or_insert_with(|| Arc::new(Semaphore::new(limit))).clone()
             })
         };
-        let both = async {
-            Some([
-                host.acquire_owned().await.ok()?,
-                all.acquire_owned().await.ok()?,
-            ])
-        };
+        let both =
+            async { Some([host.acquire_owned().await.ok()?, all.acquire_owned().await.ok()?]) };
         timeout(HOST_WAIT, both).await.ok()?
     }
 
@@ -281,17 +238,10 @@ impl Outbox {
         seq: u64,
         body: String,
     ) -> Result<(), String> {
-        let request = self
-            .client
-            .post(url.clone())
-            .headers(headers.clone())
-            .header("taskkeep-event-id", seq);
+        let request =
+            self.client.post(url.clone()).headers(headers.clone()).header("taskkeep-event-id", seq);
         let status = request.body(body).send().await.map_err(cause)?.status();
-        if status.is_success() {
-            Ok(())
-        } else {
-            Err(format!("the receiver answered {status}"))
-        }
+        if status.is_success() { Ok(()) } else { Err(format!("the receiver answered {status}")) }
     }
 }
 
@@ -306,8 +256,7 @@ fn keep_latest_of_each_state(updates: &mut Vec<(u64, StreamResponse)>) {
 /// The root of the error, and never the URL, which may hold a secret.
 fn cause(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
-        error.source()
-    });
+    let chain =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
 }

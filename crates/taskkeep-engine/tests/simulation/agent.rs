@@ -41,13 +41,9 @@ pub(crate) fn plan(rng: &mut Rng) -> Vec<Stage> {
         flaky: rng.u8(..8) == 0,
         end: match n < pauses {
             true => [End::Ask, End::Ask, End::Wait][rng.usize(..3)],
-            false => [
-                End::Complete,
-                End::Complete,
-                End::Reply,
-                End::Fail,
-                End::Reject,
-            ][rng.usize(..5)],
+            false => {
+                [End::Complete, End::Complete, End::Reply, End::Fail, End::Reject][rng.usize(..5)]
+            }
         },
     };
     (0..=pauses).map(stage).collect()

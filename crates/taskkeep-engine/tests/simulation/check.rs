@@ -30,33 +30,19 @@ pub(crate) fn violations(
                 found.push(format!("{promise}: {}: {problem}", job.name));
             }
         };
-        let rows: Vec<&Row> = database
-            .rows
-            .iter()
-            .filter(|row| row.name == job.name)
-            .collect();
-        let exchanges = database
-            .exchanges
-            .iter()
-            .filter(|exchange| exchange.request.message_id == job.name);
+        let rows: Vec<&Row> = database.rows.iter().filter(|row| row.name == job.name).collect();
+        let exchanges =
+            database.exchanges.iter().filter(|exchange| exchange.request.message_id == job.name);
         let replies: Vec<_> = exchanges.map(|exchange| &exchange.reply).collect();
         require(seen.finished, "P2", "a client waits for ever");
         require(seen.errors.is_empty(), "P1", &format!("{:?}", seen.errors));
-        require(
-            rows.len() + replies.len() <= 1,
-            "P6",
-            "one message was handled twice",
-        );
+        require(rows.len() + replies.len() <= 1, "P6", "one message was handled twice");
         require(
             seen.replies.iter().all(|reply| replies.contains(&reply)),
             "P1",
             "a reply is not stored",
         );
-        require(
-            replies.is_empty() || job.agent == HYBRID,
-            "P7",
-            "a task was promised",
-        );
+        require(replies.is_empty() || job.agent == HYBRID, "P7", "a task was promised");
         match rows[..] {
             [] => require(seen.tasks.is_empty(), "P1", "a task is lost"),
             [row] => check_task(job, &seen, row, require),
@@ -76,23 +62,11 @@ fn check_task(job: &Job, seen: &Seen, row: &Row, mut require: impl FnMut(bool, &
     let (last, earlier) = stages.split_last().unwrap();
     let has_ended = |task: &Task| task.status.state.is_terminal();
     require(has_ended(last), "P2", "the task never ends");
-    require(
-        !earlier.iter().any(has_ended),
-        "P3",
-        "an event follows the end",
-    );
-    require(
-        row.notes.is_empty() || !has_ended(last),
-        "P3",
-        "notes outlive the task",
-    );
+    require(!earlier.iter().any(has_ended), "P3", "an event follows the end");
+    require(row.notes.is_empty() || !has_ended(last), "P3", "notes outlive the task");
 
     let promise = |state: Option<TaskState>| {
-        if state.is_some_and(TaskState::is_terminal) {
-            "P3"
-        } else {
-            "P1"
-        }
+        if state.is_some_and(TaskState::is_terminal) { "P3" } else { "P1" }
     };
     for task in &seen.tasks {
         require(
@@ -111,9 +85,7 @@ fn check_task(job: &Job, seen: &Seen, row: &Row, mut require: impl FnMut(bool, &
             let at = *seq as usize - 1;
             let stored = match position {
                 0 => stages.get(at).cloned().map(StreamResponse::Task),
-                _ => log
-                    .get(at)
-                    .map(|event| event.clone().into_wire(&last.id, &last.context_id)),
+                _ => log.get(at).map(|event| event.clone().into_wire(&last.id, &last.context_id)),
             };
             require(
                 stored.as_ref() == Some(event),
@@ -123,29 +95,15 @@ fn check_task(job: &Job, seen: &Seen, row: &Row, mut require: impl FnMut(bool, &
         }
     }
 
-    let said = |id: &str| {
-        last.history
-            .iter()
-            .filter(|message| message.message_id == id)
-            .count()
-    };
+    let said = |id: &str| last.history.iter().filter(|message| message.message_id == id).count();
     for answer in &seen.answers {
         require(said(answer) > 0, "P1", "an answer is lost");
         require(said(answer) < 2, "P6", "an answer counted twice");
     }
-    let reason = last
-        .status
-        .message
-        .as_ref()
-        .map(|message| message.text())
-        .unwrap_or_default();
+    let reason = last.status.message.as_ref().map(|message| message.text()).unwrap_or_default();
     let pause_was_ended = last.status.state == TaskState::Canceled || reason.contains("timed out");
     for question in &seen.refusals {
-        require(
-            pause_was_ended,
-            "P4",
-            "an open question could not be answered",
-        );
+        require(pause_was_ended, "P4", "an open question could not be answered");
         require(
             said(&format!("answer to {question}")) == 0,
             "P6",
@@ -154,13 +112,9 @@ fn check_task(job: &Job, seen: &Seen, row: &Row, mut require: impl FnMut(bool, &
     }
 
     let stages = job.plan.iter().enumerate();
-    let whole: String = stages
-        .flat_map(|(at, stage)| (0..stage.chunks).map(move |n| chunk(at, n)))
-        .collect();
-    let output = last
-        .artifact("output")
-        .map(|output| output.text())
-        .unwrap_or_default();
+    let whole: String =
+        stages.flat_map(|(at, stage)| (0..stage.chunks).map(move |n| chunk(at, n))).collect();
+    let output = last.artifact("output").map(|output| output.text()).unwrap_or_default();
     let as_planned = |ends: &[End]| ends.contains(&job.plan.last().unwrap().end) && output == whole;
     let explained = match last.status.state {
         TaskState::Completed => as_planned(&[End::Complete, End::Reply]),
@@ -169,9 +123,7 @@ fn check_task(job: &Job, seen: &Seen, row: &Row, mut require: impl FnMut(bool, &
         TaskState::Canceled => seen.cancel_asked,
         _ => true,
     };
-    let ending = format!(
-        "it is {} ({reason:?}) with the output {output:?} of {whole:?}",
-        last.status.state
-    );
+    let ending =
+        format!("it is {} ({reason:?}) with the output {output:?} of {whole:?}", last.status.state);
     require(explained && whole.starts_with(&output), "P7", &ending);
 }

@@ -133,17 +133,10 @@ impl Job {
 
     /// Reads a stream to its end, or hangs up early. Some readers are slow.
     async fn read(&self, events: Events, rng: &mut Rng) -> Vec<(u64, StreamResponse)> {
-        let mut events = events.take(if rng.bool() {
-            rng.usize(2..6)
-        } else {
-            usize::MAX
-        });
+        let mut events = events.take(if rng.bool() { rng.usize(2..6) } else { usize::MAX });
         let (mut stream, pace) = (Vec::new(), [0, 0, 90][rng.usize(..3)]);
         while let Some(event) = events.next().await {
-            stream.extend(
-                self.unless_failed(event)
-                    .map(|(seq, event)| (seq.unwrap_or(0), event)),
-            );
+            stream.extend(self.unless_failed(event).map(|(seq, event)| (seq.unwrap_or(0), event)));
             sleep(millis(pace)).await;
         }
         if stream[0].0 > 0 {
@@ -153,10 +146,8 @@ impl Job {
     }
 
     fn unless_failed<T>(&self, result: Result<T, Error>) -> Option<T> {
-        let unexplained = result
-            .as_ref()
-            .err()
-            .filter(|error| error.kind != ErrorKind::Unavailable);
+        let unexplained =
+            result.as_ref().err().filter(|error| error.kind != ErrorKind::Unavailable);
         self.seen.lock().errors.extend(unexplained.cloned());
         result.ok()
     }
@@ -209,10 +200,7 @@ impl Job {
 
     /// Reads the task now and then, and cancels one task in four.
     async fn meddle(&self, id: &str, mut rng: Rng) {
-        let request = GetTaskRequest {
-            id: id.into(),
-            ..GetTaskRequest::default()
-        };
+        let request = GetTaskRequest { id: id.into(), ..GetTaskRequest::default() };
         let mut cancel_after = rng.u32(..4).eq(&0).then(|| rng.u32(..4));
         while self.seen.lock().errors.is_empty() {
             let service = self.world.service(self.agent, &mut rng).await;
@@ -223,10 +211,7 @@ impl Job {
                 cancel_after = cancel_after.map(|reads| reads - 1);
                 service.get(&Caller::default(), &request).await
             };
-            if result
-                .as_ref()
-                .is_err_and(|error| error.kind == ErrorKind::TaskNotCancelable)
-            {
+            if result.as_ref().is_err_and(|error| error.kind == ErrorKind::TaskNotCancelable) {
                 cancel_after = None;
             } else if let Some(task) = self.unless_failed(result) {
                 let ended = task.status.state.is_terminal();

@@ -43,14 +43,7 @@ impl Row {
             let mut events = self.events();
             events.truncate(first as usize - 1);
             let seq = events.len() as u64;
-            self.pages = Change::new(
-                Record {
-                    seq,
-                    ..self.record.clone()
-                },
-                events,
-            )
-            .pages;
+            self.pages = Change::new(Record { seq, ..self.record.clone() }, events).pages;
         }
         self.pages.extend(change.pages.iter().cloned());
         (self.record, self.fence) = (change.record.clone(), fence);
@@ -68,10 +61,7 @@ impl Row {
     }
 
     fn next_epoch(&self) -> Fence {
-        Fence {
-            epoch: self.fence.epoch + 1,
-            writes: 0,
-        }
+        Fence { epoch: self.fence.epoch + 1, writes: 0 }
     }
 
     /// When the task is due in that lane, if it waits there.
@@ -100,11 +90,7 @@ pub(crate) struct Database {
 
 impl Database {
     pub(crate) fn new(shared: bool, sabotage: Option<Sabotage>) -> Self {
-        Self {
-            shared,
-            sabotage,
-            ..Self::default()
-        }
+        Self { shared, sabotage, ..Self::default() }
     }
 
     pub(crate) fn row(&mut self, id: &str) -> Option<&mut Row> {
@@ -121,20 +107,15 @@ impl Database {
     }
 
     fn stored(&mut self, change: Change, fence: Fence, key: Option<RequestKey>) -> Outcome {
-        let (id, seq) = (
-            change.record.id.clone(),
-            change.record.seq + 1 - change.events.len() as u64,
-        );
-        self.requests
-            .extend(key.map(|key| (key, Handled::Task { id, seq })));
+        let (id, seq) =
+            (change.record.id.clone(), change.record.seq + 1 - change.events.len() as u64);
+        self.requests.extend(key.map(|key| (key, Handled::Task { id, seq })));
         self.write(&change, fence);
         Outcome::Stored(change.into(), fence)
     }
 
     fn write(&mut self, change: &Change, fence: Fence) {
-        let Record {
-            id, scope, phase, ..
-        } = &change.record;
+        let Record { id, scope, phase, .. } = &change.record;
         self.row(id).unwrap().write(change, fence);
         self.news.push(Wake::Task(id.clone()));
         if matches!(phase, Phase::Ready | Phase::Sleeping { .. }) {
@@ -197,28 +178,16 @@ impl Database {
         limit: u32,
     ) -> Claimed<Held> {
         let lapse = self.shared && self.sabotage != Some(Sabotage::EndlessLeases);
-        let mut claimed = Claimed {
-            items: Vec::new(),
-            next_due: None,
-        };
-        for row in self
-            .rows
-            .iter_mut()
-            .filter(|row| row.record.scope.agent == agent)
-        {
-            let free = row
-                .leased_until
-                .is_none_or(|until| lapse && until < Instant::now());
+        let mut claimed = Claimed { items: Vec::new(), next_due: None };
+        for row in self.rows.iter_mut().filter(|row| row.record.scope.agent == agent) {
+            let free = row.leased_until.is_none_or(|until| lapse && until < Instant::now());
             let Some(due) = row.due(lane).filter(|_| free) else {
                 continue;
             };
             if due <= now && claimed.items.len() < limit as usize {
                 self.lapsed_leases += u32::from(row.leased_until.is_some());
                 (row.fence, row.leased_until) = (row.next_epoch(), Some(Instant::now() + LEASE));
-                claimed.items.push(Held {
-                    record: row.record.clone(),
-                    fence: row.fence,
-                });
+                claimed.items.push(Held { record: row.record.clone(), fence: row.fence });
             } else {
                 claimed.next_due = Some(claimed.next_due.map_or(due, |next| next.min(due)));
             }
@@ -239,8 +208,7 @@ impl Database {
 
     pub(crate) fn probe(&self, ids: &[String]) -> Vec<(String, u64, i64)> {
         let rows = self.rows.iter().filter(|row| ids.contains(&row.record.id));
-        rows.map(|row| (row.record.id.clone(), row.record.seq, row.fence.epoch))
-            .collect()
+        rows.map(|row| (row.record.id.clone(), row.record.seq, row.fence.epoch)).collect()
     }
 
     /// Gives three pages at a time, so that readers have to come back for more.
@@ -253,12 +221,7 @@ impl Database {
             seen = page.last;
             pages.extend((query.chunks || !page.only_chunks).then(|| page.clone()));
         }
-        Some(Reading {
-            record: row.record.clone(),
-            snapshot: None,
-            pages,
-            more: seen < upto,
-        })
+        Some(Reading { record: row.record.clone(), snapshot: None, pages, more: seen < upto })
     }
 
     pub(crate) fn add_exchange(

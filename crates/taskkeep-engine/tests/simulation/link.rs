@@ -129,10 +129,7 @@ impl Store for Link {
             panic!("a task starts with its request");
         };
         let name = message.message_id.clone();
-        self.call(("create", name.clone()), move |db| {
-            db.create(name, change, key)
-        })
-        .await
+        self.call(("create", name.clone()), move |db| db.create(name, change, key)).await
     }
 
     async fn amend(&self, id: &str, key: Option<RequestKey>, decide: Decide) -> Result<Outcome> {
@@ -157,8 +154,7 @@ impl Store for Link {
         limit: u32,
     ) -> Result<Claimed<Held>> {
         let (what, agent) = (("claim", agent, lane as u8), agent.to_owned());
-        self.call(what, move |db| db.claim(&agent, lane, now, limit))
-            .await
+        self.call(what, move |db| db.claim(&agent, lane, now, limit)).await
     }
 
     async fn renew(&self, held: Vec<(String, i64)>) -> Result<Vec<String>> {
@@ -170,22 +166,17 @@ impl Store for Link {
     }
 
     async fn read(&self, id: &str, query: LogQuery) -> Result<Option<Reading>> {
-        let (what, id) = (
-            ("read", self.name(id), query.after, query.upto),
-            id.to_owned(),
-        );
+        let (what, id) = (("read", self.name(id), query.after, query.upto), id.to_owned());
         self.call(what, move |db| db.read(&id, query)).await
     }
 
     async fn notes(&self, id: &str) -> Result<Notes> {
         let (what, id) = (("notes", self.name(id)), id.to_owned());
-        self.call(what, move |db| db.row(&id).unwrap().notes.clone())
-            .await
+        self.call(what, move |db| db.row(&id).unwrap().notes.clone()).await
     }
 
     async fn handled(&self, key: RequestKey) -> Result<Option<Handled>> {
-        self.call(("handled", key), move |db| db.handled(Some(key)))
-            .await
+        self.call(("handled", key), move |db| db.handled(Some(key))).await
     }
 
     async fn add_exchange(
@@ -193,15 +184,11 @@ impl Store for Link {
         exchange: Exchange,
         key: Option<RequestKey>,
     ) -> Result<Option<Handled>> {
-        self.call(("exchange", key), move |db| db.add_exchange(exchange, key))
-            .await
+        self.call(("exchange", key), move |db| db.add_exchange(exchange, key)).await
     }
 
     async fn claim_webhooks(&self, _: Timestamp, _: u32, _: Duration) -> Result<Claimed<Webhook>> {
-        Ok(Claimed {
-            items: Vec::new(),
-            next_due: None,
-        })
+        Ok(Claimed { items: Vec::new(), next_due: None })
     }
 
     async fn save_snapshot(&self, _: &str, _: bool, _: Snapshot) -> Result<()> {

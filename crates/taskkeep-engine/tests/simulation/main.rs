@@ -26,11 +26,7 @@ fn promises_hold() {
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let report = simulate(seed, None);
         let violations = report.violations.join("\n");
-        assert!(
-            violations.is_empty(),
-            "SEEDS={seed}..{}\n{violations}",
-            seed + 1
-        );
+        assert!(violations.is_empty(), "SEEDS={seed}..{}\n{violations}", seed + 1);
         tasks += report.tasks;
         for (fault, count) in report.faults {
             *faults.entry(fault).or_default() += count;

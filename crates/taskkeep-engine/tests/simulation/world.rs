@@ -121,11 +121,7 @@ impl World {
         rank: u64,
         happening: impl FnOnce(&Self) + Send + 'static,
     ) {
-        self.agenda
-            .lock()
-            .entry((at, rank))
-            .or_default()
-            .push(Box::new(happening));
+        self.agenda.lock().entry((at, rank)).or_default().push(Box::new(happening));
         self.scheduled.notify_one();
     }
 
@@ -136,11 +132,7 @@ impl World {
                 self.scheduled.notified().await;
             }
             sleep(millis(1)).await;
-            let next = self
-                .agenda
-                .lock()
-                .extract_if(..(Instant::now(), 0), |_, _| true)
-                .next();
+            let next = self.agenda.lock().extract_if(..(Instant::now(), 0), |_, _| true).next();
             if let Some(((_, rank), happenings)) = next {
                 (self.began.elapsed(), rank).hash(&mut *self.trace.lock());
                 happenings.into_iter().for_each(|happen| happen(&self));
@@ -151,12 +143,7 @@ impl World {
     /// In some runs no wake-up ever arrives, as behind a connection pooler.
     pub(crate) fn spread_news(&self, from: usize) {
         let news = std::mem::take(&mut self.database.lock().news);
-        for (node, running) in self
-            .nodes
-            .iter()
-            .enumerate()
-            .filter(|(node, _)| *node != from)
-        {
+        for (node, running) in self.nodes.iter().enumerate().filter(|(node, _)| *node != from) {
             let mut rng = self.rng(("news", node));
             for wake in &news {
                 match &*running.lock() {
@@ -175,9 +162,8 @@ impl World {
         loop {
             sleep(millis(rng.u64(1..120))).await;
             let node = self.nodes[rng.usize(..self.nodes.len())].lock();
-            if let Some(service) = node
-                .as_ref()
-                .and_then(|(engine, _)| engine.services().get(agent))
+            if let Some(service) =
+                node.as_ref().and_then(|(engine, _)| engine.services().get(agent))
             {
                 return service.clone();
             }
@@ -221,21 +207,15 @@ impl World {
             stalled_until: Mutex::new(Instant::now()),
             dead: Arc::default(),
         });
-        let (began, zero) = (
-            self.began,
-            Timestamp::from_micros(1 << 50).after(millis(rng.u64(..2000))),
-        );
+        let (began, zero) =
+            (self.began, Timestamp::from_micros(1 << 50).after(millis(rng.u64(..2000))));
         let settings = Settings {
             clock: Arc::new(move || zero.after(began.elapsed())),
             ..Settings::default()
         };
         let mut agents = agent::all(self.runs.clone());
         // The third node lacks the last agent, and must leave its tasks alone.
-        agents.truncate(if node == 2 {
-            agents.len() - 1
-        } else {
-            agents.len()
-        });
+        agents.truncate(if node == 2 { agents.len() - 1 } else { agents.len() });
         let keys = Keys::derive(&[7; 32]).unwrap();
         let engine = Engine::start(link.clone(), keys, settings, agents).await;
         *self.nodes[node].lock() = Some((engine.unwrap(), link.clone()));

@@ -54,9 +54,7 @@ fn is_own_host(config: &Config, authority: &str) -> bool {
     let listed = config.auth.hosts.iter().map(|host| without_port(host));
     // No outsider controls what an address, or a name with no dot, points to.
     is_loopback(authority)
-        || public
-            .chain(listed)
-            .any(|own| own.eq_ignore_ascii_case(host))
+        || public.chain(listed).any(|own| own.eq_ignore_ascii_case(host))
         || config.auth.anonymous && (address(host).is_some() || !host.contains('.'))
 }
 

@@ -63,9 +63,7 @@ impl Verifier {
             return Err(setup("issuer and audience must not be empty"));
         }
         if config.algorithm.map(|algorithm| algorithm.family()) == Some(AlgorithmFamily::Hmac) {
-            return Err(setup(
-                "algorithm must use a public key, like RS256 or ES256",
-            ));
+            return Err(setup("algorithm must use a public key, like RS256 or ES256"));
         }
         let client = reqwest::Client::builder().timeout(FETCH_TIME);
         let client = match local(&url) {
@@ -86,10 +84,7 @@ impl Verifier {
                 refreshed.refresh().await;
             }
         });
-        Ok(Self {
-            issuer,
-            _refresher: AbortOnDropHandle::new(refresher),
-        })
+        Ok(Self { issuer, _refresher: AbortOnDropHandle::new(refresher) })
     }
 
     pub(super) async fn verify(&self, token: &str) -> Result<Identity, Fault> {
@@ -216,11 +211,7 @@ impl Issuer {
         validation.set_required_spec_claims(&["exp", "iss", "aud"]);
         validation.validate_nbf = true;
         validation.leeway = CLOCK_SKEW_SECONDS;
-        Some(Key {
-            key: DecodingKey::from_jwk(&jwk).ok()?,
-            id: jwk.common.key_id,
-            validation,
-        })
+        Some(Key { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id, validation })
     }
 }
 

@@ -43,11 +43,7 @@ impl ApiKey {
         aws_lc_rs::rand::fill(&mut random)
             .map_err(|_| SetupError("the system has no source of randomness".into()))?;
         let key = format!("tk_{}", URL_SAFE_NO_PAD.encode(random));
-        let entry = Self {
-            owner,
-            sha256: KeyDigest::of(&key),
-            operator: false,
-        };
+        let entry = Self { owner, sha256: KeyDigest::of(&key), operator: false };
         Ok((key, entry))
     }
 }
@@ -80,11 +76,7 @@ impl Gate {
             Some(jwt) => Some(jwt::Verifier::start(jwt).await?),
             None => None,
         };
-        Ok(Self {
-            keys,
-            jwt,
-            config: config.clone(),
-        })
+        Ok(Self { keys, jwt, config: config.clone() })
     }
 
     /// The caller of `request`. One with no credential must also pass the checks on `Host` and

@@ -60,17 +60,12 @@ pub(super) async fn act(
     }
     let unserved = || Error::invalid("agent", "is no longer served here");
     let service = server.agent(&order.agent).ok_or_else(unserved)?;
-    let caller = Caller {
-        owner: order.owner,
-        ..Caller::default()
-    };
+    let caller = Caller { owner: order.owner, ..Caller::default() };
     let (task, context) = match order.action {
         Action::Send => {
             let _hold = server.quotas.hold_stream(&call.identity.owner)?;
-            let mut send = SendMessageRequest {
-                message: order.message,
-                ..SendMessageRequest::default()
-            };
+            let mut send =
+                SendMessageRequest { message: order.message, ..SendMessageRequest::default() };
             send.configuration.return_immediately = true;
             match service.send(&caller, send).await? {
                 SendMessageResponse::Task(task) => (task.id, task.context_id),
@@ -78,9 +73,7 @@ pub(super) async fn act(
             }
         }
         Action::Authorize => {
-            let task = service
-                .authorize(&caller, &order.task, order.credential)
-                .await?;
+            let task = service.authorize(&caller, &order.task, order.credential).await?;
             (task.id, task.context_id)
         }
         Action::Cancel => {

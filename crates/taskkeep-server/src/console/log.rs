@@ -100,11 +100,6 @@ pub(super) async fn recent(
         false => line.task == wanted.task,
     };
     let recent = RECENT.lock();
-    let lines: Vec<_> = recent
-        .get(&wanted.agent)
-        .into_iter()
-        .flatten()
-        .filter(is_wanted)
-        .collect();
+    let lines: Vec<_> = recent.get(&wanted.agent).into_iter().flatten().filter(is_wanted).collect();
     Ok(json(&&lines[lines.len().saturating_sub(LINES_SHOWN)..]))
 }

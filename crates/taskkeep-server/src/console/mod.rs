@@ -91,10 +91,7 @@ async fn protect(mut response: Response) -> Response {
         (header::CACHE_CONTROL, "no-store"),
         (header::REFERRER_POLICY, "same-origin"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (
-            HeaderName::from_static("cross-origin-opener-policy"),
-            "same-origin",
-        ),
+        (HeaderName::from_static("cross-origin-opener-policy"), "same-origin"),
     ] {
         (response.headers_mut()).insert(name, HeaderValue::from_static(value));
     }
@@ -114,20 +111,16 @@ impl FromRequestParts<Arc<Server>> for Viewer {
         refuse_other_sites(request)?;
         let identity = server.gate.identify(request).await?;
         server.quotas.count_request(&identity.owner)?;
-        Ok(Self {
-            server: server.clone(),
-            identity,
-        })
+        Ok(Self { server: server.clone(), identity })
     }
 }
 
 /// A page that `cors.origins` lets call the agents still gets no operator's powers.
 fn refuse_other_sites(request: &Parts) -> Result<(), Fault> {
     match request.headers.get("sec-fetch-site") {
-        Some(site) if site != "same-origin" && site != "none" => Err(Fault::new(
-            Kind::Forbidden,
-            "Only the console's own page may call this.",
-        )),
+        Some(site) if site != "same-origin" && site != "none" => {
+            Err(Fault::new(Kind::Forbidden, "Only the console's own page may call this."))
+        }
         _ => Ok(()),
     }
 }
@@ -148,10 +141,7 @@ impl Identity {
 }
 
 fn not_yours() -> Fault {
-    Fault::new(
-        Kind::Forbidden,
-        "Only an operator has access to others' tasks.",
-    )
+    Fault::new(Kind::Forbidden, "Only an operator has access to others' tasks.")
 }
 
 fn unreadable(error: StoreError) -> Fault {
@@ -160,11 +150,7 @@ fn unreadable(error: StoreError) -> Fault {
         StoreError::Damaged(_) => ErrorKind::Internal,
         _ => ErrorKind::Unavailable,
     };
-    Error::new(
-        kind,
-        "The store cannot be read. The server's log has the cause.",
-    )
-    .into()
+    Error::new(kind, "The store cannot be read. The server's log has the cause.").into()
 }
 
 fn json(value: &impl serde::Serialize) -> Response {

@@ -74,25 +74,19 @@ pub(super) async fn tasks(
     let named = |name: &str| {
         let mut all = TaskState::ALL.into_iter();
         let unknown = || Error::invalid("state", format!("{} is not a state", quoted(name)));
-        all.find(|state| state.to_string() == name)
-            .ok_or_else(unknown)
+        all.find(|state| state.to_string() == name).ok_or_else(unknown)
     };
     let search = Search {
         states: match filters.state {
-            Some(names) => names
-                .split(',')
-                .take(8)
-                .map(named)
-                .collect::<Result<_, _>>()?,
+            Some(names) => names.split(',').take(8).map(named).collect::<Result<_, _>>()?,
             None => TaskState::ALL.into(),
         },
         owner: viewer.identity.narrow(filters.owner)?,
         agent: filters.agent,
         context: filters.context,
-        cursor: filters.before.map(|updated| Cursor {
-            updated,
-            id: filters.before_id.unwrap_or_default(),
-        }),
+        cursor: filters
+            .before
+            .map(|updated| Cursor { updated, id: filters.before_id.unwrap_or_default() }),
         delivered: false,
         limit: filters.limit.unwrap_or(MAX_ROWS).min(MAX_ROWS),
     };
@@ -113,11 +107,7 @@ pub(super) async fn tasks(
 
 /// The start of the message in event `seq`. A damaged task is still listed, with none.
 async fn excerpt(store: &dyn Store, id: &str, seq: u64) -> Option<String> {
-    let query = LogQuery {
-        after: Some(seq.saturating_sub(1)),
-        upto: seq,
-        chunks: false,
-    };
+    let query = LogQuery { after: Some(seq.saturating_sub(1)), upto: seq, chunks: false };
     let page = store.read(id, query).await.ok()??.pages.pop()?;
     let bytes = page.body.len();
     let read = move || match page.events().ok()?.find(|(number, _)| *number == seq)?.1 {
@@ -182,15 +172,9 @@ pub(super) async fn webhooks(
     viewer: Viewer,
     Query(place): Query<Place>,
 ) -> Result<Response, Fault> {
-    let no_events = LogQuery {
-        upto: 0,
-        ..LogQuery::after(0)
-    };
+    let no_events = LogQuery { upto: 0, ..LogQuery::after(0) };
     let Scope { owner, agent } = viewer.read(&place.id, no_events).await?.record.scope;
-    let caller = Caller {
-        owner,
-        ..Caller::default()
-    };
+    let caller = Caller { owner, ..Caller::default() };
     let deliveries = match viewer.server.agent(&agent) {
         Some(service) => service.deliveries(&caller, &place.id).await?,
         None => Vec::new(),
@@ -211,24 +195,14 @@ pub(super) struct Conversation {
 /// The latest plain exchanges of a context, each as its time, its request and its reply.
 pub(super) async fn exchanges(
     viewer: Viewer,
-    Query(Conversation {
-        owner,
-        agent,
-        context,
-    }): Query<Conversation>,
+    Query(Conversation { owner, agent, context }): Query<Conversation>,
 ) -> Result<Response, Fault> {
     if !viewer.identity.sees(&owner) {
         return Err(not_yours());
     }
     let (store, scope) = (viewer.server.engine.store(), Scope { owner, agent });
-    let all = store
-        .exchanges(&scope, &context)
-        .await
-        .map_err(unreadable)?;
+    let all = store.exchanges(&scope, &context).await.map_err(unreadable)?;
     let latest = &all[all.len().saturating_sub(MAX_EXCHANGES)..];
-    let rows: Vec<_> = latest
-        .iter()
-        .map(|it| (it.at, &it.request, &it.reply))
-        .collect();
+    let rows: Vec<_> = latest.iter().map(|it| (it.at, &it.request, &it.reply)).collect();
     Ok(json(&rows))
 }

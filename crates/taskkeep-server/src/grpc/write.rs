@@ -50,10 +50,7 @@ pub(super) fn reply(out: &mut Vec<u8>, reply: Reply) {
                 .collect();
             let mut card: pb::AgentCard = serde_json::from_str(&to_json(&card))
                 .expect("without its extensions' params, a card holds only what the schema has");
-            let extensions = card
-                .capabilities
-                .iter_mut()
-                .flat_map(|all| &mut all.extensions);
+            let extensions = card.capabilities.iter_mut().flat_map(|all| &mut all.extensions);
             for (extension, params) in extensions.zip(params) {
                 extension.params = params;
             }
@@ -181,50 +178,32 @@ fn value(json: JsonValue) -> Value {
         JsonValue::Bool(flag) => Kind::BoolValue(flag),
         JsonValue::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or(f64::NAN)),
         JsonValue::String(text) => Kind::StringValue(text),
-        JsonValue::Array(items) => Kind::ListValue(ListValue {
-            values: items.into_iter().map(value).collect(),
-        }),
-        JsonValue::Object(members) => Kind::StructValue(
-            members
-                .into_iter()
-                .map(|(key, json)| (key, value(json)))
-                .collect(),
-        ),
+        JsonValue::Array(items) => {
+            Kind::ListValue(ListValue { values: items.into_iter().map(value).collect() })
+        }
+        JsonValue::Object(members) => {
+            Kind::StructValue(members.into_iter().map(|(key, json)| (key, value(json))).collect())
+        }
     };
     Value { kind: Some(kind) }
 }
 
 pub(super) fn status(fault: &Fault) -> Status {
     let codes = fault.kind.codes();
-    let any = |type_url: &str, value: Vec<u8>| Any {
-        type_url: type_url.into(),
-        value: value.into(),
-    };
-    let info = rpc::ErrorInfo {
-        reason: codes.reason.into(),
-        domain: DOMAIN.into(),
-    };
+    let any =
+        |type_url: &str, value: Vec<u8>| Any { type_url: type_url.into(), value: value.into() };
+    let info = rpc::ErrorInfo { reason: codes.reason.into(), domain: DOMAIN.into() };
     let mut details = vec![any(ERROR_INFO, info.encode_to_vec())];
     if let Some(field) = fault.field.clone() {
         let description = fault.message.clone();
         let field_violations = vec![rpc::FieldViolation { field, description }];
-        details.push(any(
-            BAD_REQUEST,
-            rpc::BadRequest { field_violations }.encode_to_vec(),
-        ));
+        details.push(any(BAD_REQUEST, rpc::BadRequest { field_violations }.encode_to_vec()));
     }
     if let Some(wait) = fault.retry_after() {
         let retry_delay = Some(wait.into());
-        details.push(any(
-            rpc::RETRY_INFO,
-            rpc::RetryInfo { retry_delay }.encode_to_vec(),
-        ));
+        details.push(any(rpc::RETRY_INFO, rpc::RetryInfo { retry_delay }.encode_to_vec()));
     }
-    let status = rpc::Status {
-        code: codes.grpc.into(),
-        message: fault.message.clone(),
-        details,
-    };
+    let status = rpc::Status { code: codes.grpc.into(), message: fault.message.clone(), details };
     Status::with_details(codes.grpc, &fault.message, status.encode_to_vec().into())
 }
 

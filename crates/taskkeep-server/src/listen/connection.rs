@@ -108,12 +108,7 @@ struct Watchdog {
 impl Watchdog {
     fn new(activity: Arc<Activity>, limits: Limits) -> Self {
         let start = (0, Instant::now());
-        Self {
-            activity,
-            limits,
-            ended: start,
-            writes: start,
-        }
+        Self { activity, limits, ended: start, writes: start }
     }
 
     /// Waits a little, and tells whether a request is open.

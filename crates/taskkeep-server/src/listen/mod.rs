@@ -61,12 +61,7 @@ pub async fn bind(address: &str, config: &Config) -> Result<Listener, SetupError
         };
         SetupError(format!("cannot listen on {wanted}: {advice}"))
     })?;
-    Ok(Listener {
-        socket,
-        address,
-        tls,
-        limits: config.limits.clone(),
-    })
+    Ok(Listener { socket, address, tls, limits: config.limits.clone() })
 }
 
 fn listen(address: SocketAddr) -> io::Result<(SocketAddr, TcpListener)> {
@@ -94,24 +89,14 @@ fn acceptor(tls: &Tls) -> Result<TlsAcceptor, SetupError> {
         .ok()
         .filter(|chain| !chain.is_empty())
         .ok_or_else(|| SetupError(format!("tls.cert: {cert} holds no PEM certificate")))?;
-    let private =
-        PrivateKeyDer::from_pem_slice(read("tls.key", &tls.key)?.as_bytes()).map_err(|_| {
-            SetupError(format!(
-                "tls.key: {key} holds no unencrypted PEM private key"
-            ))
-        })?;
+    let private = PrivateKeyDer::from_pem_slice(read("tls.key", &tls.key)?.as_bytes())
+        .map_err(|_| SetupError(format!("tls.key: {key} holds no unencrypted PEM private key")))?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let mut config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
-        .and_then(|builder| {
-            builder
-                .with_no_client_auth()
-                .with_single_cert(chain, private)
-        })
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, private))
         .map_err(|error| {
-            SetupError(format!(
-                "tls: {key} is not a usable key for {cert}: {error}"
-            ))
+            SetupError(format!("tls: {key} is not a usable key for {cert}: {error}"))
         })?;
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config).into())

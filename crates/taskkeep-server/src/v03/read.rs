@@ -34,9 +34,7 @@ pub(crate) fn parse(method: &str, params: &str) -> Option<Result<(Operation, Sha
             Ok(ids) if ids.push_notification_config_id.is_none() => {
                 return Some(Ok((ids.into_list(), Shape::FirstWebhook)));
             }
-            ids => ids
-                .and_then(WebhookIds::into_request)
-                .map(Operation::GetWebhook),
+            ids => ids.and_then(WebhookIds::into_request).map(Operation::GetWebhook),
         },
         "tasks/pushNotificationConfig/list" => ids().map(WebhookIds::into_list),
         "tasks/pushNotificationConfig/delete" => {
@@ -211,9 +209,7 @@ impl TryFrom<File> for model::Part {
                 let decode = |alphabet| GeneralPurpose::new(alphabet, config).decode(&base64);
                 let bytes = decode(&alphabet::STANDARD).or_else(|_| decode(&alphabet::URL_SAFE));
                 Content::Raw(
-                    bytes
-                        .map_err(|error| format!("file.bytes is not base64: {error}"))?
-                        .into(),
+                    bytes.map_err(|error| format!("file.bytes is not base64: {error}"))?.into(),
                 )
             }
             (None, Some(uri)) => Content::Url(uri),
@@ -233,12 +229,10 @@ impl From<Webhook> for model::TaskPushNotificationConfig {
             id: webhook.id.unwrap_or_default(),
             url: webhook.url,
             token: webhook.token.unwrap_or_default(),
-            authentication: webhook
-                .authentication
-                .map(|given| model::AuthenticationInfo {
-                    scheme: given.schemes.into_iter().next().unwrap_or_default(),
-                    credentials: given.credentials.unwrap_or_default(),
-                }),
+            authentication: webhook.authentication.map(|given| model::AuthenticationInfo {
+                scheme: given.schemes.into_iter().next().unwrap_or_default(),
+                credentials: given.credentials.unwrap_or_default(),
+            }),
             ..Self::default()
         }
     }

@@ -130,9 +130,7 @@ where
 
 impl Serialize for Old<'_, Part> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Part {
-            content, metadata, ..
-        } = self.0;
+        let Part { content, metadata, .. } = self.0;
         match content {
             Content::Text(text) => object!(serializer,
                 "kind": "text", "text": text, "metadata": metadata; if !metadata.is_empty()),

@@ -37,10 +37,7 @@ async fn a_missing_or_wrong_key_is_refused_on_every_binding() {
             assert_eq!((refusal.code, &*refusal.reason), (code, "UNAUTHENTICATED"));
             assert!(!refusal.message.contains("-key"));
         }
-        client()
-            .with("authorization", "bearer ann-key")
-            .task(say("work"))
-            .await;
+        client().with("authorization", "bearer ann-key").task(say("work")).await;
     }
 }
 
@@ -67,16 +64,9 @@ async fn anonymous_callers_are_an_owner_of_their_own_and_a_wrong_key_is_still_wr
     setup.config.auth.anonymous = true;
     let rig = setup.start().await;
     let task = rig.rpc().bearer("ann-key").task(say("work")).await;
+    assert_eq!(rig.rpc().refusal("GetTask", id(&task)).await.reason, "TASK_NOT_FOUND");
     assert_eq!(
-        rig.rpc().refusal("GetTask", id(&task)).await.reason,
-        "TASK_NOT_FOUND"
-    );
-    assert_eq!(
-        rig.rpc()
-            .bearer("eve-key")
-            .refusal("GetTask", id(&task))
-            .await
-            .reason,
+        rig.rpc().bearer("eve-key").refusal("GetTask", id(&task)).await.reason,
         "UNAUTHENTICATED"
     );
 }
@@ -118,9 +108,7 @@ fn claims(changes: Value) -> Value {
 }
 
 fn unsigned(header: Value) -> String {
-    [header, claims(json!({}))]
-        .map(|part| URL_SAFE_NO_PAD.encode(part.to_string()))
-        .join(".")
+    [header, claims(json!({}))].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".")
 }
 
 /// The published keys. `None` makes the key server fail.
@@ -147,10 +135,7 @@ async fn trusting(keys: Option<Value>, algorithm: Option<Algorithm>) -> (Rig, Pu
 
 async fn status(rig: &Rig, token: &str) -> i64 {
     let client = rig.client(Binding::Rest).bearer(token);
-    client
-        .call("ListTasks", json!({}))
-        .await
-        .map_or_else(|refusal| refusal.code, |_| 200)
+    client.call("ListTasks", json!({})).await.map_or_else(|refusal| refusal.code, |_| 200)
 }
 
 #[tokio::test]
@@ -160,22 +145,15 @@ async fn a_token_needs_the_issuer_the_audience_its_time_and_its_signature() {
         json!({"kty": "oct", "kid": "shared", "k": URL_SAFE_NO_PAD.encode([1; 32])});
     let keys = json!([{"kty": "future"}, shared_secret, signer.jwk()]);
     let (rig, _) = trusting(Some(keys), None).await;
-    assert_eq!(
-        status(&rig, &signer.token(json!({"aud": ["other", "taskkeep"]}))).await,
-        200
-    );
+    assert_eq!(status(&rig, &signer.token(json!({"aud": ["other", "taskkeep"]}))).await, 200);
 
     let now = jsonwebtoken::get_current_timestamp();
     let changes = json!([
         {"exp": now - 30}, {"exp": null}, {"nbf": now + 300}, {"iss": "https://other.example"}, {"iss": null},
         {"aud": "other"}, {"aud": null}, {"sub": ""}, {"sub": null},
     ]);
-    let mut tokens: Vec<_> = changes
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|change| signer.token(change.clone()))
-        .collect();
+    let mut tokens: Vec<_> =
+        changes.as_array().unwrap().iter().map(|change| signer.token(change.clone())).collect();
     tokens.push(Signer::new("k1").token(json!({})));
     tokens.push(unsigned(json!({"alg": "none", "kid": "k1"})) + ".");
     let secret = EncodingKey::from_secret(&[1; 32]).unwrap();
@@ -195,19 +173,10 @@ async fn an_rsa_key_with_no_stated_algorithm_works_unless_another_is_pinned() {
         json!([{"kty": "RSA", "n": URL_SAFE_NO_PAD.encode(n), "e": URL_SAFE_NO_PAD.encode(e)}]);
     let (signed, mut signature) = (unsigned(json!({"alg": "RS256"})), [0; 256]);
     let random = aws_lc_rs::rand::SystemRandom::new();
-    key.sign(
-        &RSA_PKCS1_SHA256,
-        &random,
-        signed.as_bytes(),
-        &mut signature,
-    )
-    .unwrap();
+    key.sign(&RSA_PKCS1_SHA256, &random, signed.as_bytes(), &mut signature).unwrap();
     let token = format!("{signed}.{}", URL_SAFE_NO_PAD.encode(signature));
     for (pinned, expected) in [(None, 200), (Some(Algorithm::PS256), 401)] {
-        assert_eq!(
-            status(&trusting(Some(keys.clone()), pinned).await.0, &token).await,
-            expected
-        );
+        assert_eq!(status(&trusting(Some(keys.clone()), pinned).await.0, &token).await, expected);
     }
 }
 
@@ -217,15 +186,9 @@ async fn a_tokens_subject_is_never_an_api_keys_owner() {
     let (rig, _) = trusting(Some(json!([signer.jwk()])), None).await;
     let task = rig.rpc().bearer("ann-key").task(say("work")).await;
     let by_token = rig.rpc().bearer(&signer.token(json!({"sub": "ann"})));
-    assert_eq!(
-        by_token.refusal("GetTask", id(&task)).await.reason,
-        "TASK_NOT_FOUND"
-    );
+    assert_eq!(by_token.refusal("GetTask", id(&task)).await.reason, "TASK_NOT_FOUND");
     let inspected = by_token.task(say("inspect")).await;
-    assert_eq!(
-        inspected["artifacts"][0]["parts"][0]["data"]["owner"],
-        "jwt:ann"
-    );
+    assert_eq!(inspected["artifacts"][0]["parts"][0]["data"]["owner"], "jwt:ann");
 }
 
 #[tokio::test]

@@ -22,9 +22,7 @@ use crate::{agent, client::*, rig::*};
 const CARD: &str = ".well-known/agent-card.json";
 
 async fn card(base: &str) -> Value {
-    let request = HTTP
-        .get(format!("{base}/{CARD}"))
-        .header("a2a-version", "1.0");
+    let request = HTTP.get(format!("{base}/{CARD}")).header("a2a-version", "1.0");
     request.send().await.unwrap().json().await.unwrap()
 }
 
@@ -76,10 +74,7 @@ async fn a_bare_agent_gets_a_whole_card_whose_every_interface_works() {
             &skill["description"],
             &skill["tags"][0],
         ] {
-            assert!(
-                required.as_str().is_some_and(|text| !text.is_empty()),
-                "{card}"
-            );
+            assert!(required.as_str().is_some_and(|text| !text.is_empty()), "{card}");
         }
         assert_eq!((card.get("securitySchemes"), card.get("url")), (None, None));
     }
@@ -87,20 +82,14 @@ async fn a_bare_agent_gets_a_whole_card_whose_every_interface_works() {
 
 #[tokio::test]
 async fn the_card_promises_dedup_only_when_it_is_on() {
-    for (dedup, expected) in [
-        (true, vec![REPLAY_EXTENSION, DEDUP_EXTENSION]),
-        (false, vec![REPLAY_EXTENSION]),
-    ] {
+    for (dedup, expected) in
+        [(true, vec![REPLAY_EXTENSION, DEDUP_EXTENSION]), (false, vec![REPLAY_EXTENSION])]
+    {
         let mut setup = Setup::new();
         setup.settings.dedup = dedup;
         let card = card(&setup.start().await.url).await;
         let extensions = card["capabilities"]["extensions"].as_array().unwrap();
-        assert!(
-            extensions
-                .iter()
-                .map(|extension| &extension["uri"])
-                .eq(&expected)
-        );
+        assert!(extensions.iter().map(|extension| &extension["uri"]).eq(&expected));
     }
 }
 
@@ -114,10 +103,7 @@ async fn with_several_agents_the_root_lists_them_and_serves_none() {
     let card = get_json(listed["agents"][1]["card"].as_str().unwrap().into()).await;
     assert_eq!(reach_all(&card).await.len(), 3);
     for (tenant, total) in [("one", 0), ("two", 3)] {
-        assert_eq!(
-            rig.rpc().ok("ListTasks", json!({"tenant": tenant})).await["totalSize"],
-            total
-        );
+        assert_eq!(rig.rpc().ok("ListTasks", json!({"tenant": tenant})).await["totalSize"], total);
     }
 }
 
@@ -129,19 +115,11 @@ async fn a_card_fetched_through_a_proxy_that_ends_tls_and_adds_a_prefix_is_reach
         let path = head.uri.path().strip_prefix("/agents").unwrap();
         let request = HTTP.request(head.method, format!("{}{path}", *known.borrow()));
         let body = reqwest::Body::wrap_stream(body.into_data_stream());
-        let response = request
-            .headers(head.headers)
-            .body(body)
-            .send()
-            .await
-            .unwrap();
+        let response = request.headers(head.headers).body(body).send().await.unwrap();
         Response::from(response).map(Body::new)
     };
     let mut setup = Setup::new();
-    let of_proxy = Config {
-        tls: Some(setup.tls_files()),
-        ..Config::default()
-    };
+    let of_proxy = Config { tls: Some(setup.tls_files()), ..Config::default() };
     let proxy = bind("127.0.0.1:0", &of_proxy).await.unwrap();
     let public = format!("{}/agents", proxy.url());
     tokio::spawn(proxy.serve(Router::new().fallback(any(forward)), std::future::pending()));
@@ -162,19 +140,14 @@ async fn behind_a_proxy_that_ends_tls_grpc_is_listed_only_on_request() {
         let card = card(&setup.start().await.url).await;
         let interfaces = card["supportedInterfaces"].as_array().unwrap().iter();
         let urls = interfaces.map(|interface| interface["url"].as_str().unwrap());
-        assert!(
-            urls.filter(|url| !url.starts_with("https://agents.example"))
-                .eq(grpc)
-        );
+        assert!(urls.filter(|url| !url.starts_with("https://agents.example")).eq(grpc));
     }
 }
 
 #[tokio::test]
 async fn the_router_works_nested_in_another_and_merged_with_one() {
     let setup = Setup::new();
-    let ours = taskkeep_server::router(setup.engine().await, &setup.config)
-        .await
-        .unwrap();
+    let ours = taskkeep_server::router(setup.engine().await, &setup.config).await.unwrap();
     let own = Router::new().route("/own", get(async || "[1]"));
     let nested = host(own.clone().nest("/a2a", ours.clone())).await;
     for base in ["a2a", "a2a/helper"] {
@@ -196,45 +169,25 @@ async fn a_card_can_be_cached() {
     assert_eq!(first.headers()["cache-control"], "max-age=300");
     let again = || fetch().header("if-none-match", &first.headers()["etag"]);
     assert_eq!(again().send().await.unwrap().status(), 304);
-    assert_eq!(
-        again()
-            .header("a2a-version", "1.0")
-            .send()
-            .await
-            .unwrap()
-            .status(),
-        200
-    );
+    assert_eq!(again().header("a2a-version", "1.0").send().await.unwrap().status(), 200);
 }
 
 #[tokio::test]
 async fn a_card_is_signed_unless_its_address_is_the_callers_word() {
     let rig = Setup::with_keys().start().await;
     let mut card = card(&rig.url).await;
-    assert_eq!(
-        card["securityRequirements"],
-        json!([{"schemes": {"apiKey": {}}}])
-    );
-    assert_eq!(
-        card["securitySchemes"]["apiKey"]["httpAuthSecurityScheme"]["scheme"],
-        "Bearer"
-    );
+    assert_eq!(card["securityRequirements"], json!([{"schemes": {"apiKey": {}}}]));
+    assert_eq!(card["securitySchemes"]["apiKey"]["httpAuthSecurityScheme"]["scheme"], "Bearer");
     let keys = get_json(format!("{}/.well-known/jwks.json", rig.url)).await;
     let signature = card.as_object_mut().unwrap().remove("signatures").unwrap()[1].take();
     let payload = URL_SAFE_NO_PAD.encode(serde_json_canonicalizer::to_vec(&card).unwrap());
     let signed = format!("{}.{payload}", signature["protected"].as_str().unwrap());
     let key = UnparsedPublicKey::new(&ED25519, decoded(&keys["keys"][0]["x"]));
-    key.verify(signed.as_bytes(), &decoded(&signature["signature"]))
-        .unwrap();
+    key.verify(signed.as_bytes(), &decoded(&signature["signature"])).unwrap();
 
-    let request = HTTP
-        .get(format!("{}/{CARD}", rig.url))
-        .header("host", "elsewhere.example");
+    let request = HTTP.get(format!("{}/{CARD}", rig.url)).header("host", "elsewhere.example");
     let card: Value = request.send().await.unwrap().json().await.unwrap();
-    assert_eq!(
-        (&card["url"], card.get("signatures")),
-        (&json!("http://elsewhere.example/"), None)
-    );
+    assert_eq!((&card["url"], card.get("signatures")), (&json!("http://elsewhere.example/"), None));
 }
 
 #[tokio::test]
@@ -249,21 +202,12 @@ async fn the_extended_card_is_for_authenticated_callers() {
     assert!(!public.to_string().contains("audit"));
     for client in BINDINGS.map(|binding| rig.client(binding)) {
         assert_eq!(
-            client
-                .refusal("GetExtendedAgentCard", json!({}))
-                .await
-                .reason,
+            client.refusal("GetExtendedAgentCard", json!({})).await.reason,
             "UNAUTHENTICATED"
         );
-        let extended = client
-            .bearer("ann-key")
-            .ok("GetExtendedAgentCard", json!({}))
-            .await;
+        let extended = client.bearer("ann-key").ok("GetExtendedAgentCard", json!({})).await;
         assert_eq!(extended["skills"][0], public["skills"][0]);
         assert_eq!(extended["skills"][1]["id"], "audit");
-        assert_eq!(
-            extended["supportedInterfaces"],
-            public["supportedInterfaces"]
-        );
+        assert_eq!(extended["supportedInterfaces"], public["supportedInterfaces"]);
     }
 }

@@ -47,10 +47,7 @@ pub(crate) static HTTP: LazyLock<reqwest::Client> =
 
 pub(crate) fn http() -> reqwest::ClientBuilder {
     let root = reqwest::Certificate::from_der(CERTIFICATE.cert.der()).unwrap();
-    reqwest::Client::builder()
-        .no_proxy()
-        .timeout(PATIENCE)
-        .tls_certs_only([root])
+    reqwest::Client::builder().no_proxy().timeout(PATIENCE).tls_certs_only([root])
 }
 
 pub(crate) async fn get_json(url: String) -> Value {
@@ -107,11 +104,7 @@ pub(crate) async fn gists(events: Events) -> Vec<String> {
 impl Client {
     pub(crate) fn new(url: &str, binding: Binding) -> Self {
         let (url, headers) = (url.into(), HeaderMap::new());
-        let client = Self {
-            url,
-            binding,
-            headers,
-        };
+        let client = Self { url, binding, headers };
         client.with("a2a-version", "1.0")
     }
 
@@ -162,11 +155,7 @@ impl Client {
         let response = request.headers(self.headers.clone()).send().await.unwrap();
         let enveloped = self.binding == Binding::JsonRpc;
         let open = move |mut json: Value| {
-            if enveloped {
-                json["result"].take()
-            } else {
-                json
-            }
+            if enveloped { json["result"].take() } else { json }
         };
         if response.headers()["content-type"] == "text/event-stream" {
             let events = events_of(response).map(move |(id, json)| (id, open(json)));
@@ -209,10 +198,7 @@ impl Client {
             _ => panic!("no such method"),
         };
         let base = format!("{}/{tenant}", self.url);
-        let request = HTTP.request(
-            verb.clone(),
-            format!("{}/{path}", base.trim_end_matches('/')),
-        );
+        let request = HTTP.request(verb.clone(), format!("{}/{path}", base.trim_end_matches('/')));
         match verb {
             Method::POST => request.json(params),
             _ => request.query(params),
@@ -231,12 +217,7 @@ impl Client {
             }};
             ($call:ident, $request:ident -> stream) => {
                 call!($call, $request)
-                    .map(|event| {
-                        (
-                            None,
-                            whole(json!(recast::<pb::StreamResponse>(event.unwrap()))),
-                        )
-                    })
+                    .map(|event| (None, whole(json!(recast::<pb::StreamResponse>(event.unwrap())))))
                     .boxed()
             };
             ($call:ident, $request:ident -> $reply:ident) => {

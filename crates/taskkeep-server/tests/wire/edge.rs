@@ -18,22 +18,10 @@ async fn refusal_to_bind(address: &str, config: &Config) -> String {
 #[tokio::test]
 async fn an_open_address_needs_authentication_and_a_bad_one_is_explained() {
     let local = Config::default();
-    assert!(
-        refusal_to_bind("0.0.0.0:0", &local)
-            .await
-            .contains("auth.anonymous")
-    );
-    assert!(
-        refusal_to_bind("8420", &local)
-            .await
-            .contains("127.0.0.1:8420")
-    );
+    assert!(refusal_to_bind("0.0.0.0:0", &local).await.contains("auth.anonymous"));
+    assert!(refusal_to_bind("8420", &local).await.contains("127.0.0.1:8420"));
     let taken = bind("127.0.0.1:0", &local).await.unwrap();
-    assert!(
-        refusal_to_bind(&taken.local_addr().to_string(), &local)
-            .await
-            .contains("in use")
-    );
+    assert!(refusal_to_bind(&taken.local_addr().to_string(), &local).await.contains("in use"));
 }
 
 #[tokio::test]
@@ -56,26 +44,13 @@ async fn a_web_page_cannot_drive_a_local_server() {
         let call =
             json!({"jsonrpc": "2.0", "id": 1, "method": "SendMessage", "params": say("work")});
         for (path, body) in [("", call), ("message:send", say("work"))] {
-            let request = HTTP
-                .post(format!("{}/{path}", rig.url))
-                .header(header, value);
-            assert_eq!(
-                request.json(&body).send().await.unwrap().status(),
-                status,
-                "{value}"
-            );
+            let request = HTTP.post(format!("{}/{path}", rig.url)).header(header, value);
+            assert_eq!(request.json(&body).send().await.unwrap().status(), status, "{value}");
         }
     }
     assert_eq!(rig.rpc().ok("ListTasks", json!({})).await["totalSize"], 6);
     let card = HTTP.get(format!("{}/.well-known/agent-card.json", rig.url));
-    assert_eq!(
-        card.header("host", "rebound.example")
-            .send()
-            .await
-            .unwrap()
-            .status(),
-        403
-    );
+    assert_eq!(card.header("host", "rebound.example").send().await.unwrap().status(), 403);
 }
 
 #[tokio::test]
@@ -100,25 +75,15 @@ async fn only_listed_origins_pass_cors() {
     let mut setup = Setup::new();
     setup.config.cors.origins = vec!["https://App.example:443/".parse().unwrap()];
     let rig = setup.start().await;
-    for (origin, listed) in [
-        ("https://app.example", true),
-        ("https://page.example", false),
-    ] {
+    for (origin, listed) in [("https://app.example", true), ("https://page.example", false)] {
         let preflight = HTTP.request(reqwest::Method::OPTIONS, &rig.url);
         let preflight = preflight.header("access-control-request-method", "POST");
-        let call = HTTP
-            .post(format!("{}/message:send", rig.url))
-            .json(&say("hello"));
+        let call = HTTP.post(format!("{}/message:send", rig.url)).json(&say("hello"));
         let preflight = preflight.header("origin", origin).send().await.unwrap();
         let call = call.header("origin", origin).send().await.unwrap();
         assert_eq!(call.status().is_success(), listed);
         for response in [preflight, call] {
-            assert_eq!(
-                response
-                    .headers()
-                    .contains_key("access-control-allow-origin"),
-                listed
-            );
+            assert_eq!(response.headers().contains_key("access-control-allow-origin"), listed);
         }
     }
 }
@@ -128,18 +93,9 @@ async fn unsafe_settings_refuse_to_start() {
     type Spoil = fn(&mut Config);
     let cases: [(Spoil, &str); 5] = [
         (|config| config.auth.keys[0].owner.clear(), "owner"),
+        (|config| config.auth.keys[0].sha256 = config.auth.keys[1].sha256, "same sha256"),
         (
-            |config| config.auth.keys[0].sha256 = config.auth.keys[1].sha256,
-            "same sha256",
-        ),
-        (
-            |config| {
-                drop(
-                    config
-                        .extended_cards
-                        .insert("nobody".into(), Default::default()),
-                )
-            },
+            |config| drop(config.extended_cards.insert("nobody".into(), Default::default())),
             "no such agent",
         ),
         (
@@ -163,9 +119,7 @@ async fn unsafe_settings_refuse_to_start() {
     for (spoil, expected) in cases {
         let mut config = setup.config.clone();
         spoil(&mut config);
-        let error = taskkeep_server::router(engine.clone(), &config)
-            .await
-            .unwrap_err();
+        let error = taskkeep_server::router(engine.clone(), &config).await.unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
     }
 }
@@ -174,35 +128,22 @@ async fn unsafe_settings_refuse_to_start() {
 async fn tls_serves_both_versions_of_http_from_files_saved_on_windows() {
     let mut setup = Setup::new();
     let Tls { cert, key } = setup.tls_files();
-    let other_key = setup.save(
-        "other.pem",
-        &rcgen::KeyPair::generate().unwrap().serialize_pem(),
-    );
+    let other_key = setup.save("other.pem", &rcgen::KeyPair::generate().unwrap().serialize_pem());
     for (cert, key, expected) in [
         (&key, &key, "tls.cert"),
         (&cert, &cert, "tls.key"),
         (&cert, &other_key, "not a usable key"),
     ] {
-        setup.config.tls = Some(Tls {
-            cert: cert.clone(),
-            key: key.clone(),
-        });
-        assert!(
-            refusal_to_bind("127.0.0.1:0", &setup.config)
-                .await
-                .contains(expected)
-        );
+        setup.config.tls = Some(Tls { cert: cert.clone(), key: key.clone() });
+        assert!(refusal_to_bind("127.0.0.1:0", &setup.config).await.contains(expected));
     }
     setup.config.tls = Some(Tls { cert, key });
     let rig = setup.start().await;
-    for (client, version) in [
-        (http(), reqwest::Version::HTTP_2),
-        (http().http1_only(), reqwest::Version::HTTP_11),
-    ] {
-        let request = client
-            .build()
-            .unwrap()
-            .get(format!("{}/.well-known/agent-card.json", rig.url));
+    for (client, version) in
+        [(http(), reqwest::Version::HTTP_2), (http().http1_only(), reqwest::Version::HTTP_11)]
+    {
+        let request =
+            client.build().unwrap().get(format!("{}/.well-known/agent-card.json", rig.url));
         let response = soon(request.send()).await.unwrap();
         assert_eq!(response.version(), version);
         let card: serde_json::Value = response.json().await.unwrap();
@@ -248,20 +189,11 @@ async fn a_reader_that_has_stopped_loses_its_stream() {
     setup.config.limits.open_streams = 1.try_into().unwrap();
     setup.config.limits.idle_timeout = Duration::from_secs(2);
     let rig = setup.start().await;
-    let task = rig
-        .rpc()
-        .task(say(&format!("ask {}", "x".repeat(12 << 20))))
-        .await;
+    let task = rig.rpc().task(say(&format!("ask {}", "x".repeat(12 << 20)))).await;
     let mut stream = TcpStream::connect(rig.address()).await.unwrap();
-    let request = format!(
-        "GET /tasks/{}:subscribe HTTP/1.1\r\n\r\n",
-        task["id"].as_str().unwrap()
-    );
+    let request = format!("GET /tasks/{}:subscribe HTTP/1.1\r\n\r\n", task["id"].as_str().unwrap());
     stream.write_all(request.as_bytes()).await.unwrap();
     soon(stream.read_u8()).await.unwrap();
-    assert_eq!(
-        rig.rpc().refusal("SendMessage", say("work")).await.reason,
-        "RESOURCE_EXHAUSTED"
-    );
+    assert_eq!(rig.rpc().refusal("SendMessage", say("work")).await.reason, "RESOURCE_EXHAUSTED");
     eventually(async || rig.rpc().call("SendMessage", say("work")).await.ok()).await;
 }

@@ -36,18 +36,9 @@ async fn errors_keep_their_own_codes() {
     let rig = Rig::start().await;
     let client = old(&rig);
     let done = client.ok("message/send", old_say("work")).await;
-    assert_eq!(
-        client
-            .refusal("tasks/get", json!({"id": "none"}))
-            .await
-            .code,
-        -32001
-    );
+    assert_eq!(client.refusal("tasks/get", json!({"id": "none"})).await.code, -32001);
     assert_eq!(client.refusal("tasks/cancel", id(&done)).await.code, -32002);
-    assert_eq!(
-        client.refusal("tasks/resubscribe", id(&done)).await.code,
-        -32004
-    );
+    assert_eq!(client.refusal("tasks/resubscribe", id(&done)).await.code, -32004);
     let mut params = old_say("work");
     params["message"]["parts"][0]["data"] = json!({});
     let refusal = client.refusal("message/send", params).await;
@@ -84,15 +75,12 @@ async fn old_rest_and_grpc_are_neither_spoken_nor_on_the_card() {
             "VERSION_NOT_SUPPORTED"
         );
     }
-    let request = HTTP
-        .post(format!("{}/v1/message:send", rig.url))
-        .json(&say("work"));
+    let request = HTTP.post(format!("{}/v1/message:send", rig.url)).json(&say("work"));
     assert_eq!(request.send().await.unwrap().status(), 404);
     let card = get_json(format!("{}/.well-known/agent-card.json", rig.url)).await;
     let interfaces = card["supportedInterfaces"].as_array().unwrap().iter();
-    let old: Vec<_> = interfaces
-        .filter(|interface| interface["protocolVersion"] == "0.3")
-        .collect();
+    let old: Vec<_> =
+        interfaces.filter(|interface| interface["protocolVersion"] == "0.3").collect();
     assert_eq!(
         old,
         [&json!({"url": card["url"], "protocolBinding": "JSONRPC", "protocolVersion": "0.3"})]
@@ -128,41 +116,21 @@ async fn a_task_crosses_versions_both_ways() {
     let asked_old = old(&rig).ok("message/send", old_say("ask")).await;
     assert_eq!(state(&asked_old), "input-required");
     assert_eq!(asked_old["status"]["message"]["role"], "agent");
-    rig.rpc()
-        .task(echoing(say("echo"), &asked_old, &new_parts))
-        .await;
+    rig.rpc().task(echoing(say("echo"), &asked_old, &new_parts)).await;
     let asked_new = rig.rpc().task(say("ask")).await;
-    old(&rig)
-        .ok(
-            "message/send",
-            echoing(old_say("echo"), &asked_new, &old_parts),
-        )
-        .await;
+    old(&rig).ok("message/send", echoing(old_say("echo"), &asked_new, &old_parts)).await;
     for task in [asked_old, asked_new] {
-        assert_eq!(
-            old(&rig).ok("tasks/get", id(&task)).await["artifacts"][0]["parts"],
-            old_parts
-        );
-        assert_eq!(
-            rig.rpc().ok("GetTask", id(&task)).await["artifacts"][0]["parts"],
-            new_parts
-        );
+        assert_eq!(old(&rig).ok("tasks/get", id(&task)).await["artifacts"][0]["parts"], old_parts);
+        assert_eq!(rig.rpc().ok("GetTask", id(&task)).await["artifacts"][0]["parts"], new_parts);
     }
 }
 
 #[tokio::test]
 async fn the_last_event_of_a_stream_is_final() {
     let rig = Rig::start().await;
-    let events = old(&rig)
-        .stream("message/stream", old_say("count 1"))
-        .await
-        .unwrap();
-    let kinds: Vec<_> = soon(
-        events
-            .map(|(_, event)| json!([event["kind"], event["final"]]))
-            .collect(),
-    )
-    .await;
+    let events = old(&rig).stream("message/stream", old_say("count 1")).await.unwrap();
+    let kinds: Vec<_> =
+        soon(events.map(|(_, event)| json!([event["kind"], event["final"]])).collect()).await;
     let expected = json!([
         ["task", null],
         ["status-update", false],
@@ -174,10 +142,8 @@ async fn the_last_event_of_a_stream_is_final() {
 
 #[tokio::test]
 async fn an_old_webhook_gets_whole_old_tasks_after_a_restart_too() {
-    let (rig, receiver) = (
-        Setup::new().allowing_loopback_webhooks().start().await,
-        Receiver::start().await,
-    );
+    let (rig, receiver) =
+        (Setup::new().allowing_loopback_webhooks().start().await, Receiver::start().await);
     let authentication = json!({"schemes": ["Bearer"], "credentials": "pass"});
     let hook =
         json!({"id": "h", "url": receiver.url, "token": "tok", "authentication": authentication});
@@ -191,10 +157,7 @@ async fn an_old_webhook_gets_whole_old_tasks_after_a_restart_too() {
     let mut states: Vec<_> = calls.iter().map(|call| state(&call.body)).collect();
     states.dedup();
     assert_eq!(states[0], "submitted");
-    assert!(
-        states.ends_with(&["input-required", "working", "completed"]),
-        "{states:?}"
-    );
+    assert!(states.ends_with(&["input-required", "working", "completed"]), "{states:?}");
     assert!(calls.len() < 20, "chunks make no calls");
     let last = calls.last().unwrap();
     assert_eq!(last.body, old(&rig).ok("tasks/get", id(&task)).await);
@@ -205,16 +168,10 @@ async fn an_old_webhook_gets_whole_old_tasks_after_a_restart_too() {
     let shown = json!({"taskId": task["id"], "pushNotificationConfig": shown});
     let named = json!({"id": task["id"], "pushNotificationConfigId": "h"});
     let call = async |verb: &str, params| {
-        old(&rig)
-            .ok(&format!("tasks/pushNotificationConfig/{verb}"), params)
-            .await
+        old(&rig).ok(&format!("tasks/pushNotificationConfig/{verb}"), params).await
     };
     assert_eq!(
-        call(
-            "set",
-            json!({"taskId": task["id"], "pushNotificationConfig": hook})
-        )
-        .await,
+        call("set", json!({"taskId": task["id"], "pushNotificationConfig": hook})).await,
         shown
     );
     assert_eq!(call("get", id(&task)).await, shown);

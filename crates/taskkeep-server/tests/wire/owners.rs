@@ -7,21 +7,13 @@ use crate::{agent, client::*, rig::*, webhooks::Receiver};
 
 #[tokio::test]
 async fn another_owners_task_is_the_same_as_one_that_does_not_exist() {
-    let rig = Setup::with_keys()
-        .allowing_loopback_webhooks()
-        .start()
-        .await;
+    let rig = Setup::with_keys().allowing_loopback_webhooks().start().await;
     let (ann, receiver) = (rig.rpc().bearer("ann-key"), Receiver::start().await);
-    let tasks = [
-        ann.held("never").await,
-        ann.task(say("login")).await,
-        ann.task(say("work")).await,
-    ];
+    let tasks =
+        [ann.held("never").await, ann.task(say("login")).await, ann.task(say("work")).await];
     for task in tasks {
         let hook = |task: &serde_json::Value| json!({"taskId": task["id"], "id": "h", "url": receiver.url});
-        let own_hook = ann
-            .ok("CreateTaskPushNotificationConfig", hook(&task))
-            .await;
+        let own_hook = ann.ok("CreateTaskPushNotificationConfig", hook(&task)).await;
         for binding in BINDINGS {
             let attempts = |task| {
                 let mut attempts = vec![
@@ -29,10 +21,7 @@ async fn another_owners_task_is_the_same_as_one_that_does_not_exist() {
                     ("SubscribeToTask", id(task)),
                     ("CancelTask", id(task)),
                     ("SendMessage", answer(task, "mine")),
-                    (
-                        "SendStreamingMessage",
-                        receiver.inline(answer(task, "mine")),
-                    ),
+                    ("SendStreamingMessage", receiver.inline(answer(task, "mine"))),
                     ("CreateTaskPushNotificationConfig", hook(task)),
                     ("GetTaskPushNotificationConfig", hook(task)),
                     ("ListTaskPushNotificationConfigs", hook(task)),
@@ -44,10 +33,7 @@ async fn another_owners_task_is_the_same_as_one_that_does_not_exist() {
                 }
                 attempts
             };
-            let (bob, unknown) = (
-                rig.client(binding).bearer("bob-key"),
-                json!({"id": "unknown"}),
-            );
+            let (bob, unknown) = (rig.client(binding).bearer("bob-key"), json!({"id": "unknown"}));
             for ((method, theirs), (_, nobodys)) in
                 attempts(&task).into_iter().zip(attempts(&unknown))
             {
@@ -57,10 +43,7 @@ async fn another_owners_task_is_the_same_as_one_that_does_not_exist() {
             }
         }
         assert_eq!(ann.ok("GetTask", id(&task)).await, task);
-        assert_eq!(
-            ann.ok("GetTaskPushNotificationConfig", hook(&task)).await,
-            own_hook
-        );
+        assert_eq!(ann.ok("GetTaskPushNotificationConfig", hook(&task)).await, own_hook);
     }
 }
 
@@ -74,18 +57,12 @@ async fn lists_contexts_references_and_retries_are_each_owners_own() {
         params
     };
     let private = ann.task(in_shared_context("private")).await;
-    assert_eq!(
-        bob.ok("ListTasks", json!({"contextId": "shared"})).await["totalSize"],
-        0
-    );
+    assert_eq!(bob.ok("ListTasks", json!({"contextId": "shared"})).await["totalSize"], 0);
 
     let same_message = in_shared_context("inspect");
     for (client, owner, others) in [(&ann, "ann", 1), (&bob, "bob", 0)] {
         let seen = &client.task(same_message.clone()).await["artifacts"][0]["parts"][0]["data"];
-        assert_eq!(
-            (&seen["owner"], &seen["others"]),
-            (&json!(owner), &json!(others))
-        );
+        assert_eq!((&seen["owner"], &seen["others"]), (&json!(owner), &json!(others)));
     }
     let mut follow = say("follow");
     follow["message"]["referenceTaskIds"] = json!([private["id"]]);
@@ -96,29 +73,18 @@ async fn lists_contexts_references_and_retries_are_each_owners_own() {
 #[tokio::test]
 async fn a_credential_reaches_the_next_turn_and_nothing_else() {
     const CREDENTIAL: &str = "open-sesame";
-    let (rig, receiver) = (
-        Setup::new().allowing_loopback_webhooks().start().await,
-        Receiver::start().await,
-    );
+    let (rig, receiver) =
+        (Setup::new().allowing_loopback_webhooks().start().await, Receiver::start().await);
     let task = rig.rpc().task(receiver.inline(say("login"))).await;
     assert_eq!(state(&task), "AUTH_REQUIRED");
     let rig = rig.restart().await;
     let rest = rig.client(Binding::Rest);
     let events = rest.stream("SubscribeToTask", id(&task)).await.unwrap();
     let authorize = json!({"id": task["id"], "credential": CREDENTIAL});
-    assert_eq!(
-        rest.ok("Authorize", authorize.clone()).await["id"],
-        task["id"]
-    );
+    assert_eq!(rest.ok("Authorize", authorize.clone()).await["id"], task["id"]);
     let digest = KeyDigest::of(CREDENTIAL).to_string();
-    assert_eq!(
-        gists(events).await,
-        ["task AUTH_REQUIRED", "WORKING", &digest, "INPUT_REQUIRED"]
-    );
-    assert_eq!(
-        rest.refusal("Authorize", authorize).await.reason,
-        "UNSUPPORTED_OPERATION"
-    );
+    assert_eq!(gists(events).await, ["task AUTH_REQUIRED", "WORKING", &digest, "INPUT_REQUIRED"]);
+    assert_eq!(rest.refusal("Authorize", authorize).await.reason, "UNSUPPORTED_OPERATION");
 
     // With the credential still at hand, the agent would ask again.
     let done = rest.task(answer(&task, "no")).await;
@@ -133,10 +99,7 @@ async fn a_credential_reaches_the_next_turn_and_nothing_else() {
 async fn a_message_declines_a_request_for_a_credential() {
     let rig = Rig::start().await;
     let task = rig.rpc().task(say("login")).await;
-    assert_eq!(
-        state(&rig.rpc().task(answer(&task, "reject")).await),
-        "REJECTED"
-    );
+    assert_eq!(state(&rig.rpc().task(answer(&task, "reject")).await), "REJECTED");
 }
 
 #[tokio::test]
@@ -147,10 +110,7 @@ async fn one_owners_request_rate_leaves_another_alone() {
     for (binding, code) in BINDINGS.into_iter().zip([-32603, 429, 8]) {
         let ann = rig.client(binding).bearer("ann-key");
         let refusal = eventually(async || ann.call("ListTasks", json!({})).await.err()).await;
-        assert_eq!(
-            (refusal.code, &*refusal.reason),
-            (code, "RESOURCE_EXHAUSTED")
-        );
+        assert_eq!((refusal.code, &*refusal.reason), (code, "RESOURCE_EXHAUSTED"));
     }
     rig.rpc().bearer("bob-key").ok("ListTasks", json!({})).await;
     let post = async || HTTP.post(&rig.url).bearer_auth("ann-key").send().await.ok();
@@ -171,12 +131,7 @@ async fn one_owners_open_streams_leave_another_alone() {
         open.push(client.stream("SubscribeToTask", id(&task)).await.unwrap());
     }
     for (method, params) in [("SubscribeToTask", id(&task)), ("SendMessage", say("work"))] {
-        assert!(
-            ann.refusal(method, params)
-                .await
-                .message
-                .contains("limits.open_streams")
-        );
+        assert!(ann.refusal(method, params).await.message.contains("limits.open_streams"));
     }
     ann.ok("GetTask", id(&task)).await;
     rig.rpc().bearer("bob-key").task(say("work")).await;

@@ -108,11 +108,7 @@ impl Setup {
         let router = taskkeep_server::router(self.engine().await, &self.config);
         let (url, router) = (listener.url(), router.await.unwrap());
         let serving = tokio::spawn(listener.serve(router, std::future::pending()));
-        Rig {
-            url,
-            setup: self,
-            serving: AbortOnDropHandle::new(serving),
-        }
+        Rig { url, setup: self, serving: AbortOnDropHandle::new(serving) }
     }
 }
 

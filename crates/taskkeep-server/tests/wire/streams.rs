@@ -22,10 +22,7 @@ async fn last_event_id_resumes_with_no_gap() {
         let from = |number| client.clone().with("last-event-id", number);
         let resumed = from("3").stream("SubscribeToTask", task.clone()).await;
         let resumed: Vec<_> = soon(resumed.unwrap().collect()).await;
-        assert_eq!(
-            (resumed[0].0, &*output(&resumed[0].1["task"])),
-            (Some(3), "0 ")
-        );
+        assert_eq!((resumed[0].0, &*output(&resumed[0].1["task"])), (Some(3), "0 "));
         assert_eq!(resumed[1..], events[3..]);
         for wrong in ["7", "-1", "x"] {
             let refusal = from(wrong).refusal("SubscribeToTask", task.clone()).await;
@@ -38,18 +35,11 @@ async fn last_event_id_resumes_with_no_gap() {
 async fn rest_subscribes_by_post_too() {
     let rig = Rig::start().await;
     let task = rig.rpc().held("posted").await;
-    let url = format!(
-        "{}/tasks/{}:subscribe",
-        rig.url,
-        task["id"].as_str().unwrap()
-    );
+    let url = format!("{}/tasks/{}:subscribe", rig.url, task["id"].as_str().unwrap());
     let response = HTTP.post(url).send().await.unwrap();
     assert_eq!(response.headers()["x-accel-buffering"], "no");
     release("posted");
-    assert_eq!(
-        gists(events_of(response)).await,
-        ["task WORKING", "after", "COMPLETED"]
-    );
+    assert_eq!(gists(events_of(response)).await, ["task WORKING", "after", "COMPLETED"]);
 }
 
 /// Carries one connection, and cuts it once the server has been silent for `idle`.
@@ -85,15 +75,9 @@ async fn keep_alives_hold_a_silent_stream_open_through_a_proxy() {
                 release(&format!("quiet-{word}"));
             }
         }
-        assert!(
-            text.contains(last_word) && !text.contains(": keep-alive\n\n"),
-            "{text}"
-        );
+        assert!(text.contains(last_word) && !text.contains(": keep-alive\n\n"), "{text}");
     };
-    tokio::join!(
-        silent("hold", "TASK_STATE_COMPLETED"),
-        silent("think", "Thought")
-    );
+    tokio::join!(silent("hold", "TASK_STATE_COMPLETED"), silent("think", "Thought"));
 }
 
 #[tokio::test]
@@ -101,29 +85,18 @@ async fn nothing_in_an_event_looks_like_a_line_break() {
     let rig = Rig::start().await;
     let text = "a\u{85}b\u{2028}c\u{2029}d\r\n\ndata: é";
     let params = say(text);
-    let request = || {
-        HTTP.post(format!("{}/message:stream", rig.url))
-            .json(&params)
-            .send()
-    };
+    let request = || HTTP.post(format!("{}/message:stream", rig.url)).json(&params).send();
     let raw = request().await.unwrap().text().await.unwrap();
     assert!(!raw.contains(['\u{85}', '\u{2028}', '\u{2029}', '\r']));
-    assert_eq!(
-        gists(events_of(request().await.unwrap())).await[2],
-        format!("got {text}")
-    );
+    assert_eq!(gists(events_of(request().await.unwrap())).await[2], format!("got {text}"));
 }
 
 #[tokio::test]
 async fn a_shutdown_ends_streams_in_words_and_waits_for_no_client() {
     let setup = Setup::new();
     let engine = setup.engine().await;
-    let router = taskkeep_server::router(engine.clone(), &setup.config)
-        .await
-        .unwrap();
-    let listener = taskkeep_server::bind("127.0.0.1:0", &setup.config)
-        .await
-        .unwrap();
+    let router = taskkeep_server::router(engine.clone(), &setup.config).await.unwrap();
+    let listener = taskkeep_server::bind("127.0.0.1:0", &setup.config).await.unwrap();
     let (url, address) = (listener.url(), listener.local_addr());
     let (stop, stopped) = tokio::sync::oneshot::channel();
     let serving = tokio::spawn(listener.serve(router, async move {

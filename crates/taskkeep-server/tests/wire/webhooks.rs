@@ -59,9 +59,7 @@ impl Receiver {
             let mut mood = shared.mood.subscribe();
             // Only the first call hangs, so that a later one could overtake it.
             if shared.attempts.fetch_add(1, Ordering::SeqCst) == 0 {
-                mood.wait_for(|mood| !matches!(mood, Mood::Hang))
-                    .await
-                    .unwrap();
+                mood.wait_for(|mood| !matches!(mood, Mood::Hang)).await.unwrap();
             }
             if let Mood::Refuse(status) = *mood.borrow() {
                 return (status, [("location", location)]);
@@ -106,36 +104,18 @@ async fn rig() -> Rig {
 #[tokio::test]
 async fn a_slow_receiver_gets_what_the_stream_did_in_order_and_delays_no_other() {
     let rig = rig().await;
-    let (slow, quick) = (
-        Receiver::in_mood(Mood::Hang, String::new()).await,
-        Receiver::start().await,
-    );
-    let events = rig
-        .rpc()
-        .stream("SendStreamingMessage", slow.inline(say("count 3")))
-        .await;
+    let (slow, quick) =
+        (Receiver::in_mood(Mood::Hang, String::new()).await, Receiver::start().await);
+    let events = rig.rpc().stream("SendStreamingMessage", slow.inline(say("count 3"))).await;
     let streamed: Vec<_> = soon(events.unwrap().collect()).await;
     slow.attempted(1).await;
     rig.rpc().task(quick.inline(say("count 3"))).await;
     assert_eq!(gists_of(&quick.until_completed().await), COUNT_TO_THREE);
 
     slow.mood.send_replace(Mood::Accept);
-    let numbered = |call: Call| {
-        (
-            call.headers["taskkeep-event-id"]
-                .to_str()
-                .unwrap()
-                .parse()
-                .ok(),
-            call.body,
-        )
-    };
-    let called: Vec<_> = slow
-        .until_completed()
-        .await
-        .into_iter()
-        .map(numbered)
-        .collect();
+    let numbered =
+        |call: Call| (call.headers["taskkeep-event-id"].to_str().unwrap().parse().ok(), call.body);
+    let called: Vec<_> = slow.until_completed().await.into_iter().map(numbered).collect();
     assert_eq!(called, streamed);
 }
 
@@ -152,10 +132,7 @@ async fn every_call_carries_the_secrets_and_no_read_or_file_does() {
     let task = rig.rpc().task(params).await;
     let mut create = config(&created);
     create["taskId"] = task["id"].clone();
-    let made = rig
-        .rpc()
-        .ok("CreateTaskPushNotificationConfig", create)
-        .await;
+    let made = rig.rpc().ok("CreateTaskPushNotificationConfig", create).await;
     rig.rpc().task(answer(&task, "red")).await;
 
     let later = created.until_completed().await;
@@ -166,13 +143,8 @@ async fn every_call_carries_the_secrets_and_no_read_or_file_does() {
         assert_eq!(headers["a2a-notification-token"], "hush-token");
         assert_eq!(headers["content-type"], "application/a2a+json");
     }
-    let listed = rig
-        .rpc()
-        .ok(
-            "ListTaskPushNotificationConfigs",
-            json!({"taskId": task["id"]}),
-        )
-        .await;
+    let listed =
+        rig.rpc().ok("ListTaskPushNotificationConfigs", json!({"taskId": task["id"]})).await;
     assert_eq!(listed["configs"].as_array().unwrap().len(), 2);
     assert!(!format!("{made}{listed}").contains("hush"));
     assert!(rig.store_holds("Which one?") && !rig.store_holds("hush"));
@@ -183,10 +155,7 @@ async fn everything_arrives_through_refusals_and_a_restart() {
     let rig = rig().await;
     let receiver =
         Receiver::in_mood(Mood::Refuse(StatusCode::SERVICE_UNAVAILABLE), String::new()).await;
-    assert_eq!(
-        state(&rig.rpc().task(receiver.inline(say("count 3"))).await),
-        "COMPLETED"
-    );
+    assert_eq!(state(&rig.rpc().task(receiver.inline(say("count 3"))).await), "COMPLETED");
     receiver.attempted(2).await;
     let _rig = rig.restart().await;
     receiver.attempted(3).await;
@@ -198,18 +167,14 @@ async fn everything_arrives_through_refusals_and_a_restart() {
 async fn a_loopback_receiver_is_refused_by_default_with_no_connection_made() {
     let rig = Rig::start().await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let (port, task) = (
-        listener.local_addr().unwrap().port(),
-        rig.rpc().task(say("ask")).await,
-    );
+    let (port, task) = (listener.local_addr().unwrap().port(), rig.rpc().task(say("ask")).await);
     for host in ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"] {
         let config = json!({"taskId": task["id"], "url": format!("http://{host}:{port}/")});
         let mut inline = say("work");
         inline["configuration"] = json!({"taskPushNotificationConfig": config});
-        for (method, params) in [
-            ("CreateTaskPushNotificationConfig", config),
-            ("SendMessage", inline),
-        ] {
+        for (method, params) in
+            [("CreateTaskPushNotificationConfig", config), ("SendMessage", inline)]
+        {
             let refusal = rig.rpc().refusal(method, params).await;
             assert!(
                 refusal.code == -32602 && refusal.message.contains("push.allow"),
@@ -219,21 +184,14 @@ async fn a_loopback_receiver_is_refused_by_default_with_no_connection_made() {
     }
     rig.rpc().task(answer(&task, "red")).await;
     assert_eq!(rig.rpc().ok("ListTasks", json!({})).await["totalSize"], 1);
-    assert!(
-        tokio::time::timeout(Duration::from_millis(200), listener.accept())
-            .await
-            .is_err()
-    );
+    assert!(tokio::time::timeout(Duration::from_millis(200), listener.accept()).await.is_err());
 }
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
     let (rig, second) = (rig().await, Receiver::start().await);
-    let first = Receiver::in_mood(
-        Mood::Refuse(StatusCode::TEMPORARY_REDIRECT),
-        second.url.clone(),
-    )
-    .await;
+    let first =
+        Receiver::in_mood(Mood::Refuse(StatusCode::TEMPORARY_REDIRECT), second.url.clone()).await;
     rig.rpc().task(first.inline(say("work"))).await;
     first.attempted(2).await;
     assert_eq!(second.attempts.load(Ordering::SeqCst), 0);
@@ -252,22 +210,10 @@ async fn an_inline_config_sent_again_is_still_one() {
     gists.dedup();
     assert_eq!(
         gists,
-        [
-            "task SUBMITTED",
-            "WORKING",
-            "INPUT_REQUIRED",
-            "WORKING",
-            "got red",
-            "COMPLETED"
-        ]
+        ["task SUBMITTED", "WORKING", "INPUT_REQUIRED", "WORKING", "got red", "COMPLETED"]
     );
-    let listed = rig
-        .rpc()
-        .ok(
-            "ListTaskPushNotificationConfigs",
-            json!({"taskId": task["id"]}),
-        )
-        .await;
+    let listed =
+        rig.rpc().ok("ListTaskPushNotificationConfigs", json!({"taskId": task["id"]})).await;
     assert_eq!(listed["configs"].as_array().unwrap().len(), 1);
 }
 
@@ -278,32 +224,19 @@ async fn a_late_webhook_gets_the_task_and_a_deleted_one_nothing() {
     let task = rig.rpc().held("late").await;
     let config =
         |receiver: &Receiver| json!({"taskId": task["id"], "id": "h", "url": receiver.url});
-    rig.rpc()
-        .ok("CreateTaskPushNotificationConfig", config(&deleted))
-        .await;
-    rig.rpc()
-        .ok("DeleteTaskPushNotificationConfig", config(&deleted))
-        .await;
-    let events = rig
-        .rpc()
-        .stream("SubscribeToTask", id(&task))
-        .await
-        .unwrap();
+    rig.rpc().ok("CreateTaskPushNotificationConfig", config(&deleted)).await;
+    rig.rpc().ok("DeleteTaskPushNotificationConfig", config(&deleted)).await;
+    let events = rig.rpc().stream("SubscribeToTask", id(&task)).await.unwrap();
     release("late");
     gists(events).await;
-    rig.rpc()
-        .ok("CreateTaskPushNotificationConfig", config(&late))
-        .await;
+    rig.rpc().ok("CreateTaskPushNotificationConfig", config(&late)).await;
     assert_eq!(gists_of(&late.until_completed().await), ["task COMPLETED"]);
     assert_eq!(deleted.attempts.load(Ordering::SeqCst), 0);
 }
 
 #[tokio::test]
 async fn one_owners_hanging_calls_leave_another_alone_even_at_the_same_host() {
-    let rig = Setup::with_keys()
-        .allowing_loopback_webhooks()
-        .start()
-        .await;
+    let rig = Setup::with_keys().allowing_loopback_webhooks().start().await;
     let (ann, bob) = (rig.rpc().bearer("ann-key"), rig.rpc().bearer("bob-key"));
     let hanging = Arc::new(AtomicUsize::new(0));
     let (counted, (seen, mut hanging_at_bobs_call)) = (hanging.clone(), watch::channel(0));
@@ -315,12 +248,7 @@ async fn one_owners_hanging_calls_leave_another_alone_even_at_the_same_host() {
     let note = move || async move {
         seen.send_replace(counted.load(Ordering::SeqCst));
     };
-    let url = host(
-        Router::new()
-            .route("/ann", post(hang))
-            .route("/bob", post(note)),
-    )
-    .await;
+    let url = host(Router::new().route("/ann", post(hang)).route("/bob", post(note))).await;
     let sending_to = |path| {
         let mut params = say("work");
         params["configuration"] =

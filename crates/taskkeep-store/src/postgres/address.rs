@@ -51,10 +51,7 @@ impl Address {
         let (ssl_mode, check) = meaning(mode.as_deref(), tls.roots.as_deref())?;
         config.ssl_mode(ssl_mode);
         fill_in_defaults(&mut config);
-        Ok(Self {
-            config,
-            tls: tls.connector(check).map_err(StoreError::Open)?,
-        })
+        Ok(Self { config, tls: tls.connector(check).map_err(StoreError::Open)? })
     }
 
     /// The server, for messages.

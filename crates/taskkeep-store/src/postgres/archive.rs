@@ -61,17 +61,9 @@ impl Archive for PostgresArchive {
         let rows = self.query(select, &[&bytes(&owner), &summed]).await?;
         let tally = |row: &Row| {
             let (owner, agent) = (text(row, "name")?, text(row, "agent")?);
-            Ok(archive::tally(
-                owner,
-                agent,
-                row.try_get(2)?,
-                row.try_get(3)?,
-            ))
+            Ok(archive::tally(owner, agent, row.try_get(2)?, row.try_get(3)?))
         };
-        rows.iter()
-            .map(tally)
-            .filter_map(Result::transpose)
-            .collect()
+        rows.iter().map(tally).filter_map(Result::transpose).collect()
     }
 
     async fn search(&self, search: Search) -> Result<Vec<Record>> {
@@ -109,11 +101,7 @@ impl Archive for PostgresArchive {
             &bytes(&search.context),
             &search.delivered,
         ];
-        self.query(&select, &params)
-            .await?
-            .iter()
-            .map(record)
-            .collect()
+        self.query(&select, &params).await?.iter().map(record).collect()
     }
 
     async fn scan(&self, after: i64, limit: u32) -> Result<Vec<Entry>> {
@@ -155,10 +143,7 @@ impl Archive for PostgresArchive {
         let exchange = |row: &Row| {
             let [request, reply] = decode_exchange(row.try_get("messages")?)?;
             Ok(Exchange {
-                scope: Scope {
-                    owner: text(row, "owner")?,
-                    agent: text(row, "agent")?,
-                },
+                scope: Scope { owner: text(row, "owner")?, agent: text(row, "agent")? },
                 at: Timestamp::from_micros(row.try_get("at")?),
                 request,
                 reply,
@@ -174,21 +159,14 @@ impl Archive for PostgresArchive {
                                    FILTER (WHERE due <> $1 AND NOT forgiven)
                         FROM taskkeep.webhooks WHERE due IS NOT NULL"#;
         let row = &self.query(select, &[&ABANDONED]).await?[0];
-        let columns = (
-            row.try_get(0)?,
-            row.try_get(1)?,
-            row.try_get(2)?,
-            row.try_get(3)?,
-        );
+        let columns = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?);
         Ok(archive::backlog(columns))
     }
 
     async fn faults(&self) -> Result<Vec<String>> {
         let select = archive::miscounts("taskkeep");
         let rows = self.0.query_within(WHOLE_TABLE, &select, &[]).await?;
-        Ok(archive::miscounted(rows[0].try_get(0)?)
-            .into_iter()
-            .collect())
+        Ok(archive::miscounted(rows[0].try_get(0)?).into_iter().collect())
     }
 
     async fn delete_tasks(&self, ids: Vec<String>) -> Result<u64> {

@@ -28,8 +28,7 @@ impl Database {
     pub(super) fn new(address: &Address, connections: usize) -> Result<Self> {
         let manager = Manager::new(address.config.clone(), address.tls.clone());
         let pool = Pool::builder(manager).max_size(connections).build();
-        pool.map(Self)
-            .map_err(|error| StoreError::Open(error.to_string()))
+        pool.map(Self).map_err(|error| StoreError::Open(error.to_string()))
     }
 
     /// Takes a connection, which is closed unless it is given back with [`Session::release`].
@@ -93,9 +92,7 @@ impl Drop for Session {
 
 pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     let late = || format!("PostgreSQL did not answer within {} s", limit.as_secs());
-    tokio::time::timeout(limit, work)
-        .await
-        .map_err(|_| StoreError::Unavailable(late()))?
+    tokio::time::timeout(limit, work).await.map_err(|_| StoreError::Unavailable(late()))?
 }
 
 /// A value that knows its PostgreSQL type, which saves a round trip to ask for it.

@@ -36,11 +36,8 @@ impl Shared {
 
     pub(super) async fn exchanges(&self, scope: &Scope, context: &str) -> Result<Vec<Exchange>> {
         let select = "SELECT at, messages FROM taskkeep.exchanges WHERE context = $1 AND owner = $2 AND agent = $3 ORDER BY key";
-        let params: [&dyn Param; _] = [
-            &context.as_bytes(),
-            &scope.owner.as_bytes(),
-            &scope.agent.as_bytes(),
-        ];
+        let params: [&dyn Param; _] =
+            [&context.as_bytes(), &scope.owner.as_bytes(), &scope.agent.as_bytes()];
         let rows = self.requests.query(select, &params).await?;
         rows.iter()
             .map(|row| {

@@ -61,11 +61,7 @@ impl Hints {
                 sleep(RECONNECT_AFTER).await;
             }
         });
-        Self {
-            wakes,
-            outgoing,
-            _listener: listener,
-        }
+        Self { wakes, outgoing, _listener: listener }
     }
 
     pub(super) fn subscribe(&self) -> broadcast::Receiver<Wake> {
@@ -138,10 +134,7 @@ async fn listen(address: &Address, node: &str, wakes: &broadcast::Sender<Wake>) 
     let keep_checking = async {
         let mut statement = "LISTEN taskkeep";
         loop {
-            within(TIMEOUT, async {
-                Ok(client.batch_execute(statement).await?)
-            })
-            .await?;
+            within(TIMEOUT, async { Ok(client.batch_execute(statement).await?) }).await?;
             statement = "SELECT";
             sleep(TIMEOUT).await;
         }

@@ -145,8 +145,7 @@ impl Store for PostgresStore {
 
     async fn amend(&self, id: &str, key: Option<RequestKey>, decide: Decide) -> Result<Outcome> {
         let id = id.to_owned();
-        self.detached(|shared| async move { shared.amend(&id, key, decide).await })
-            .await
+        self.detached(|shared| async move { shared.amend(&id, key, decide).await }).await
     }
 
     async fn advance(&self, fence: Fence, change: Arc<Change>) -> Result<bool> {
@@ -169,13 +168,11 @@ impl Store for PostgresStore {
         limit: u32,
     ) -> Result<Claimed<Held>> {
         let agent = agent.to_owned();
-        self.detached(|shared| async move { shared.claim(agent, lane, now, limit).await })
-            .await
+        self.detached(|shared| async move { shared.claim(agent, lane, now, limit).await }).await
     }
 
     async fn renew(&self, held: Vec<(String, i64)>) -> Result<Vec<String>> {
-        self.detached(|shared| async move { shared.renew(&held).await })
-            .await
+        self.detached(|shared| async move { shared.renew(&held).await }).await
     }
 
     async fn probe(&self, ids: Vec<String>) -> Result<Vec<(String, u64, i64)>> {
@@ -219,8 +216,7 @@ impl Store for PostgresStore {
         exchange: Exchange,
         key: Option<RequestKey>,
     ) -> Result<Option<Handled>> {
-        self.detached(|shared| async move { shared.add_exchange(&exchange, key).await })
-            .await
+        self.detached(|shared| async move { shared.add_exchange(&exchange, key).await }).await
     }
 
     async fn exchanges(&self, scope: &Scope, context: &str) -> Result<Vec<Exchange>> {
@@ -228,8 +224,7 @@ impl Store for PostgresStore {
     }
 
     async fn put_webhook(&self, webhook: Webhook) -> Result<()> {
-        self.detached(|shared| async move { shared.put_webhook(&webhook).await })
-            .await
+        self.detached(|shared| async move { shared.put_webhook(&webhook).await }).await
     }
 
     async fn webhooks(&self, task_id: &str) -> Result<Vec<Webhook>> {
@@ -238,8 +233,7 @@ impl Store for PostgresStore {
 
     async fn delete_webhook(&self, task_id: &str, id: &str) -> Result<()> {
         let (task_id, id) = (task_id.to_owned(), id.to_owned());
-        self.detached(|shared| async move { shared.delete_webhook(&task_id, &id).await })
-            .await
+        self.detached(|shared| async move { shared.delete_webhook(&task_id, &id).await }).await
     }
 
     async fn claim_webhooks(
@@ -248,12 +242,10 @@ impl Store for PostgresStore {
         limit: u32,
         lease: Duration,
     ) -> Result<Claimed<Webhook>> {
-        self.detached(|shared| async move { shared.claim_webhooks(now, limit, lease).await })
-            .await
+        self.detached(|shared| async move { shared.claim_webhooks(now, limit, lease).await }).await
     }
 
     async fn settle_webhook(&self, webhook: Webhook, lease: Option<Duration>) -> Result<bool> {
-        self.detached(|shared| async move { shared.settle_webhook(&webhook, lease).await })
-            .await
+        self.detached(|shared| async move { shared.settle_webhook(&webhook, lease).await }).await
     }
 }

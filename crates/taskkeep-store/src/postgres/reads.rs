@@ -18,12 +18,8 @@ pub(super) async fn read(
                   FROM taskkeep.read($1, $2, $3, $4, $5)";
     let (after, upto) = (query.after.map(signed), signed(query.upto));
     let budget = LogQuery::BUDGET as i64;
-    let rows = database
-        .query(
-            select,
-            &[&id.as_bytes(), &after, &upto, &query.chunks, &budget],
-        )
-        .await?;
+    let rows =
+        database.query(select, &[&id.as_bytes(), &after, &upto, &query.chunks, &budget]).await?;
     let Some(row) = rows.first() else {
         return Ok(None);
     };
@@ -32,11 +28,7 @@ pub(super) async fn read(
         (row.try_get("lasts")?, row.try_get("chunk_pages")?);
     let pages: Vec<Page> = (lasts.into_iter().zip(chunk_pages))
         .zip(row.try_get::<_, Vec<Vec<u8>>>("bodies")?)
-        .map(|((last, only_chunks), body)| Page {
-            last: last as u64,
-            only_chunks,
-            body,
-        })
+        .map(|((last, only_chunks), body)| Page { last: last as u64, only_chunks, body })
         .collect();
     let seen = row.try_get::<_, i64>("seen")? as u64;
     let more = seen < query.upto.min(record.seq);
@@ -46,17 +38,9 @@ pub(super) async fn read(
     }
     let snapshot = match row.try_get::<_, Option<i64>>("snapshot_seq")? {
         None => None,
-        Some(seq) => Some(Snapshot {
-            seq: seq as u64,
-            body: row.try_get("snapshot_body")?,
-        }),
+        Some(seq) => Some(Snapshot { seq: seq as u64, body: row.try_get("snapshot_body")? }),
     };
-    Ok(Some(Reading {
-        record,
-        snapshot,
-        pages,
-        more,
-    }))
+    Ok(Some(Reading { record, snapshot, pages, more }))
 }
 
 pub(super) async fn probe(database: &Database, ids: &[String]) -> Result<Vec<(String, u64, i64)>> {
@@ -75,9 +59,7 @@ pub(super) async fn probe(database: &Database, ids: &[String]) -> Result<Vec<(St
 pub(super) async fn notes(database: &Database, id: &str) -> Result<Notes> {
     let select = "SELECT name, value FROM taskkeep.notes WHERE task = (SELECT key FROM taskkeep.tasks WHERE id = $1)";
     let rows = database.query(select, &[&id.as_bytes()]).await?;
-    rows.iter()
-        .map(|row| Ok((text(row, "name")?, row.try_get("value")?)))
-        .collect()
+    rows.iter().map(|row| Ok((text(row, "name")?, row.try_get("value")?))).collect()
 }
 
 /// One statement, so that the total and the page agree. With no task it gives one row, of nulls.
@@ -116,11 +98,6 @@ pub(super) async fn list(database: &Database, filter: &Filter) -> Result<Listing
     let rows = database.query(&select, &params).await?;
     let total = rows[0].try_get::<_, i64>("total")? as u64;
     let found = rows[0].try_get::<_, Option<i64>>("key")?.is_some();
-    let page = rows
-        .iter()
-        .take(if found { filter.limit as usize } else { 0 });
-    Ok(Listing {
-        records: page.map(record).collect::<Result<_>>()?,
-        total,
-    })
+    let page = rows.iter().take(if found { filter.limit as usize } else { 0 });
+    Ok(Listing { records: page.map(record).collect::<Result<_>>()?, total })
 }

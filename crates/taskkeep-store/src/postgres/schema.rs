@@ -9,10 +9,8 @@ use super::{
 use crate::{Result, StoreError};
 
 /// The schema's version is how many of these have run. They only go forward.
-const MIGRATIONS: &[&str] = &[concat!(
-    include_str!("schema_1.sql"),
-    include_str!("functions_1.sql")
-)];
+const MIGRATIONS: &[&str] =
+    &[concat!(include_str!("schema_1.sql"), include_str!("functions_1.sql"))];
 /// "tkpp": the advisory lock that migrations take.
 const MIGRATION_LOCK: i64 = 0x746b_7070;
 const MIGRATION_TIMEOUT: Duration = Duration::from_secs(600);
@@ -22,9 +20,7 @@ pub(super) async fn prepare(database: &Database, address: &Address) -> Result<()
         move |error| match error {
             StoreError::Unavailable(cause) => {
                 let server = address.server();
-                StoreError::Open(format!(
-                    "cannot open the store on {server}: {cause}. {advice}"
-                ))
+                StoreError::Open(format!("cannot open the store on {server}: {cause}. {advice}"))
             }
             other => other,
         }

@@ -60,18 +60,16 @@ pub(super) async fn write(
     let numbered = || (1_i64..).zip(steps.iter().map(|step| &*step.change));
     let records: Vec<&Record> = numbered().map(|(_, change)| &change.record).collect();
     let places = column(&records, |record| queue_columns(record, lease));
-    let pages: Vec<_> = numbered()
-        .flat_map(|(n, change)| change.pages.iter().map(move |page| (n, page)))
-        .collect();
+    let pages: Vec<_> =
+        numbered().flat_map(|(n, change)| change.pages.iter().map(move |page| (n, page))).collect();
     // Of two writes to one note, the last counts.
     let mut named = HashSet::new();
     let notes: Vec<_> = numbered()
         .flat_map(|(n, change)| change.notes.iter().rev().map(move |note| (n, note)))
         .filter(|(n, (name, _))| named.insert((*n, name)))
         .collect();
-    let hooks: Vec<_> = numbered()
-        .filter_map(|(n, change)| Some((n, change.webhook.as_ref()?)))
-        .collect();
+    let hooks: Vec<_> =
+        numbered().filter_map(|(n, change)| Some((n, change.webhook.as_ref()?))).collect();
     let rows = session
         .query(
             WRITE,

@@ -32,10 +32,7 @@ const COMMAND_BYTES: usize = 8 << 20;
 pub(super) fn record(row: &Row) -> Result<Record> {
     let columns = TaskRow {
         id: text(row, "id")?,
-        scope: Scope {
-            owner: text(row, "owner")?,
-            agent: text(row, "agent")?,
-        },
+        scope: Scope { owner: text(row, "owner")?, agent: text(row, "agent")? },
         context: text(row, "context")?,
         state: row.try_get("state")?,
         created: row.try_get("created")?,
@@ -49,10 +46,7 @@ pub(super) fn record(row: &Row) -> Result<Record> {
 fn held(row: &Row) -> Result<Held> {
     Ok(Held {
         record: record(row)?,
-        fence: Fence {
-            epoch: row.try_get("epoch")?,
-            writes: row.try_get("writes")?,
-        },
+        fence: Fence { epoch: row.try_get("epoch")?, writes: row.try_get("writes")? },
     })
 }
 
@@ -65,10 +59,7 @@ fn handled(rows: &[Row]) -> Result<Option<Handled>> {
             let [_, reply] = decode_exchange(messages)?;
             Handled::Reply(reply.into())
         }
-        None => Handled::Task {
-            id: text(row, "id")?,
-            seq: row.try_get::<_, i64>("seq")? as u64,
-        },
+        None => Handled::Task { id: text(row, "id")?, seq: row.try_get::<_, i64>("seq")? as u64 },
     }))
 }
 
@@ -205,14 +196,9 @@ impl Shared {
     }
 
     pub(super) async fn renew(&self, held: &[(String, i64)]) -> Result<Vec<String>> {
-        let (ids, epochs): (Vec<&[u8]>, Vec<i64>) = held
-            .iter()
-            .map(|(id, epoch)| (id.as_bytes(), epoch))
-            .unzip();
-        let (renew, lease) = (
-            "SELECT unnest(taskkeep.renew($1, $2, $3))",
-            micros(self.lease),
-        );
+        let (ids, epochs): (Vec<&[u8]>, Vec<i64>) =
+            held.iter().map(|(id, epoch)| (id.as_bytes(), epoch)).unzip();
+        let (renew, lease) = ("SELECT unnest(taskkeep.renew($1, $2, $3))", micros(self.lease));
         let lost = self.upkeep.query(renew, &[&ids, &epochs, &lease]).await?;
         lost.iter().map(|row| utf8(row.try_get(0)?)).collect()
     }

@@ -37,12 +37,7 @@ struct Committer {
 impl Writer {
     pub(super) fn start(database: Database, hints: Arc<Hints>, lease: Duration) -> Self {
         let (jobs, queue) = mpsc::unbounded_channel();
-        let committer = Committer {
-            database,
-            hints,
-            lease,
-            requeue: jobs.downgrade(),
-        };
+        let committer = Committer { database, hints, lease, requeue: jobs.downgrade() };
         tokio::spawn(committer.run(queue));
         Self(jobs)
     }
@@ -50,11 +45,7 @@ impl Writer {
     /// Returns once the step is on disk, or refused, and gives its change back.
     pub(super) async fn write(&self, step: Step) -> Result<(Verdict, Arc<Change>)> {
         let (reply, result) = oneshot::channel();
-        let job = Job {
-            step,
-            queued: Instant::now(),
-            reply,
-        };
+        let job = Job { step, queued: Instant::now(), reply };
         self.0.send(job).map_err(|_| stopped())?;
         result.await.map_err(|_| stopped())?
     }

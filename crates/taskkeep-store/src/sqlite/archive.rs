@@ -80,8 +80,7 @@ impl SqliteArchive {
     }
 
     async fn execute(&self, sql: String, params: impl Params + Send + 'static) -> Result<u64> {
-        self.run(move |db| Ok(db.prepare_cached(&sql)?.execute(params)? as u64))
-            .await
+        self.run(move |db| Ok(db.prepare_cached(&sql)?.execute(params)? as u64)).await
     }
 
     /// Deletes the digests that lead nowhere. Those in `new_requests` are the writer's, and few.
@@ -133,8 +132,7 @@ impl SqliteArchive {
 #[async_trait]
 impl Archive for SqliteArchive {
     async fn tallies(&self, owner: Option<String>, summed: bool) -> Result<Vec<Tally>> {
-        self.run(move |db| search::tallies(db, owner.as_deref(), summed))
-            .await
+        self.run(move |db| search::tallies(db, owner.as_deref(), summed)).await
     }
 
     async fn search(&self, search: Search) -> Result<Vec<Record>> {
@@ -181,10 +179,7 @@ impl Archive for SqliteArchive {
                 .query_and_then([key], |row| {
                     let [request, reply] = decode_exchange(&row.get::<_, Vec<u8>>(3)?)?;
                     Ok(Exchange {
-                        scope: Scope {
-                            owner: row.get(0)?,
-                            agent: row.get(1)?,
-                        },
+                        scope: Scope { owner: row.get(0)?, agent: row.get(1)? },
                         at: Timestamp::from_micros(row.get(2)?),
                         request,
                         reply,
@@ -233,8 +228,7 @@ impl Archive for SqliteArchive {
 
     async fn tidy(&self) -> Result<()> {
         self.sweep_requests().await?;
-        self.execute("DELETE FROM counts WHERE tasks = 0".into(), ())
-            .await?;
+        self.execute("DELETE FROM counts WHERE tasks = 0".into(), ()).await?;
         self.empty_wal().await
     }
 }

@@ -36,10 +36,7 @@ impl Dedup {
         let Some(key) = key else { return Ok(None) };
         self.load(db)?;
         let in_memory = self.gathering.get(&key).copied().or_else(|| {
-            let at = self
-                .sweeping
-                .binary_search_by_key(&key, |entry| entry.0)
-                .ok()?;
+            let at = self.sweeping.binary_search_by_key(&key, |entry| entry.0).ok()?;
             Some(self.sweeping[at].1)
         });
         let target = match in_memory {
@@ -81,17 +78,11 @@ impl Dedup {
         }
         let mut insert =
             db.prepare_cached("INSERT OR REPLACE INTO requests VALUES (?1, ?2, ?3)")?;
-        for (key, target) in self
-            .sweeping
-            .drain(self.sweeping.len().saturating_sub(quota)..)
-        {
+        for (key, target) in self.sweeping.drain(self.sweeping.len().saturating_sub(quota)..) {
             insert.execute(params![key, target.0, target.1])?;
         }
         if self.sweeping.is_empty() {
-            db.execute(
-                "DELETE FROM new_requests WHERE n <= ?1",
-                [self.sweeping_upto],
-            )?;
+            db.execute("DELETE FROM new_requests WHERE n <= ?1", [self.sweeping_upto])?;
         }
         Ok(())
     }
@@ -112,10 +103,7 @@ fn resolve(db: &Connection, (key, seq): Target) -> Result<Option<Handled>> {
     if seq > 0 {
         let mut select = db.prepare_cached("SELECT id FROM tasks WHERE key = ?1")?;
         let id = select.query_row([key], |row| row.get(0)).optional()?;
-        return Ok(id.map(|id| Handled::Task {
-            id,
-            seq: seq as u64,
-        }));
+        return Ok(id.map(|id| Handled::Task { id, seq: seq as u64 }));
     }
     let mut select = db.prepare_cached("SELECT messages FROM exchanges WHERE key = ?1")?;
     let body: Option<Vec<u8>> = select.query_row([key], |row| row.get(0)).optional()?;

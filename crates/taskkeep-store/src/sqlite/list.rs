@@ -21,10 +21,9 @@ pub(super) fn list(db: &Connection, filter: &Filter) -> Result<Listing> {
                  WHERE context = ?1 AND owner = ?2 AND agent = ?3
                  AND state = coalesce(?4, state) AND updated >= ?5",
             )?
-            .query_map(
-                params![context, scope.owner, scope.agent, state, since],
-                |row| row.try_into(),
-            )?
+            .query_map(params![context, scope.owner, scope.agent, state, since], |row| {
+                row.try_into()
+            })?
             .collect::<rusqlite::Result<_>>()?;
         total = found.len() as u64;
         found.retain(|(updated, id, _)| (*updated, id.as_str()) < (before, before_id));
@@ -34,22 +33,12 @@ pub(super) fn list(db: &Connection, filter: &Filter) -> Result<Listing> {
             .into_iter()
             .filter(|state| filter.state.is_none_or(|only| only == *state))
         {
-            let range = params![
-                scope.owner,
-                scope.agent,
-                state as i64,
-                since,
-                before,
-                before_id
-            ];
+            let range = params![scope.owner, scope.agent, state as i64, since, before, before_id];
             let mut select = db.prepare_cached(
                 "SELECT updated, id, key FROM tasks WHERE owner = ?1 AND agent = ?2 AND state = ?3
                  AND updated >= ?4 AND (updated, id) < (?5, ?6) ORDER BY updated DESC, id DESC",
             )?;
-            for row in select
-                .query_map(range, |row| row.try_into())?
-                .take(*limit as usize)
-            {
+            for row in select.query_map(range, |row| row.try_into())?.take(*limit as usize) {
                 found.push(row?);
             }
             total += match filter.since {

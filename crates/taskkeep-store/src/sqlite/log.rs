@@ -25,26 +25,17 @@ pub(super) fn read(db: &Connection, id: &str, query: LogQuery) -> Result<Option<
                 "SELECT seq, body FROM snapshots WHERE task = ?1 AND chunks = ?2 AND seq <= ?3",
             )?
             .query_row(params![key, query.chunks, upto as i64], |row| {
-                Ok(Snapshot {
-                    seq: row.get::<_, i64>(0)? as u64,
-                    body: row.get(1)?,
-                })
+                Ok(Snapshot { seq: row.get::<_, i64>(0)? as u64, body: row.get(1)? })
             })
             .optional()?,
     };
-    let mut seen = query
-        .after
-        .or(snapshot.as_ref().map(|snapshot| snapshot.seq))
-        .unwrap_or(0);
+    let mut seen = query.after.or(snapshot.as_ref().map(|snapshot| snapshot.seq)).unwrap_or(0);
     let mut select = db.prepare_cached(
         "SELECT at, only_chunks, CASE WHEN ?3 OR NOT only_chunks THEN events END
          FROM log WHERE at > ?1 AND at <= ?2 ORDER BY at",
     )?;
-    let mut rows = select.query(params![
-        position(key, seen),
-        position(key, MAX_SEQ),
-        query.chunks
-    ])?;
+    let mut rows =
+        select.query(params![position(key, seen), position(key, MAX_SEQ), query.chunks])?;
     let (mut pages, mut bytes) = (Vec::new(), 0);
     while seen < upto && bytes < LogQuery::BUDGET {
         let Some(row) = rows.next()? else {
@@ -55,19 +46,10 @@ pub(super) fn read(db: &Connection, id: &str, query: LogQuery) -> Result<Option<
         seen = row.get::<_, i64>(0)? as u64 & MAX_SEQ;
         if let Some(body) = row.get::<_, Option<Vec<u8>>>(2)? {
             bytes += body.len();
-            pages.push(Page {
-                last: seen,
-                only_chunks: row.get(1)?,
-                body,
-            });
+            pages.push(Page { last: seen, only_chunks: row.get(1)?, body });
         }
     }
-    Ok(Some(Reading {
-        record,
-        snapshot,
-        pages,
-        more: seen < upto,
-    }))
+    Ok(Some(Reading { record, snapshot, pages, more: seen < upto }))
 }
 
 pub(super) fn save_snapshot(
@@ -94,7 +76,5 @@ pub(super) fn notes(db: &Connection, id: &str) -> Result<Notes> {
 
 pub(super) fn probe(db: &Connection, ids: &[String]) -> Result<Vec<(String, u64, i64)>> {
     let found = ids.iter().filter_map(|id| tasks::find(db, id).transpose());
-    found
-        .map(|task| task.map(|task| (task.record.id, task.record.seq, task.fence.epoch)))
-        .collect()
+    found.map(|task| task.map(|task| (task.record.id, task.record.seq, task.fence.epoch))).collect()
 }

@@ -85,9 +85,7 @@ impl Store for SqliteStore {
                       ON CONFLICT DO UPDATE SET value = iif(?3, ?2, value) RETURNING value";
         self.writer
             .run(move |batch| {
-                Ok(batch
-                    .db
-                    .query_row(upsert, params![name, value, replace], |row| row.get(0))?)
+                Ok(batch.db.query_row(upsert, params![name, value, replace], |row| row.get(0))?)
             })
             .await
     }
@@ -99,22 +97,16 @@ impl Store for SqliteStore {
         max_queued: u64,
     ) -> Result<Outcome> {
         let change = Box::new(change);
-        self.writer
-            .run(move |batch| tasks::create(batch, change, key, max_queued))
-            .await
+        self.writer.run(move |batch| tasks::create(batch, change, key, max_queued)).await
     }
 
     async fn amend(&self, id: &str, key: Option<RequestKey>, decide: Decide) -> Result<Outcome> {
         let id = id.to_owned();
-        self.writer
-            .run(move |batch| tasks::amend(batch, &id, key, decide))
-            .await
+        self.writer.run(move |batch| tasks::amend(batch, &id, key, decide)).await
     }
 
     async fn advance(&self, fence: Fence, change: Arc<Change>) -> Result<bool> {
-        self.writer
-            .run(move |batch| tasks::advance(batch, fence, &change))
-            .await
+        self.writer.run(move |batch| tasks::advance(batch, fence, &change)).await
     }
 
     async fn claim(
@@ -125,20 +117,12 @@ impl Store for SqliteStore {
         limit: u32,
     ) -> Result<Claimed<Held>> {
         let agent = agent.to_owned();
-        self.writer
-            .run(move |batch| queue::claim(batch, agent, lane, now, limit))
-            .await
+        self.writer.run(move |batch| queue::claim(batch, agent, lane, now, limit)).await
     }
 
     async fn renew(&self, mut held: Vec<(String, i64)>) -> Result<Vec<String>> {
-        let current = self
-            .probe(held.iter().map(|(id, _)| id.clone()).collect())
-            .await?;
-        held.retain(|held| {
-            !current
-                .iter()
-                .any(|(id, _, epoch)| (id, epoch) == (&held.0, &held.1))
-        });
+        let current = self.probe(held.iter().map(|(id, _)| id.clone()).collect()).await?;
+        held.retain(|held| !current.iter().any(|(id, _, epoch)| (id, epoch) == (&held.0, &held.1)));
         Ok(held.into_iter().map(|(id, _)| id).collect())
     }
 
@@ -153,9 +137,7 @@ impl Store for SqliteStore {
 
     async fn save_snapshot(&self, id: &str, chunks: bool, snapshot: Snapshot) -> Result<()> {
         let id = id.to_owned();
-        self.writer
-            .run(move |batch| log::save_snapshot(&batch.db, &id, chunks, &snapshot))
-            .await
+        self.writer.run(move |batch| log::save_snapshot(&batch.db, &id, chunks, &snapshot)).await
     }
 
     async fn notes(&self, id: &str) -> Result<Notes> {
@@ -169,9 +151,7 @@ impl Store for SqliteStore {
 
     async fn handled(&self, key: RequestKey) -> Result<Option<Handled>> {
         // Only the writer knows the keys that are not yet in the index.
-        self.writer
-            .run(move |batch| batch.dedup.find(&batch.db, Some(key)))
-            .await
+        self.writer.run(move |batch| batch.dedup.find(&batch.db, Some(key))).await
     }
 
     async fn add_exchange(
@@ -179,36 +159,26 @@ impl Store for SqliteStore {
         exchange: Exchange,
         key: Option<RequestKey>,
     ) -> Result<Option<Handled>> {
-        self.writer
-            .run(move |batch| exchanges::add(batch, &exchange, key))
-            .await
+        self.writer.run(move |batch| exchanges::add(batch, &exchange, key)).await
     }
 
     async fn exchanges(&self, scope: &Scope, context: &str) -> Result<Vec<Exchange>> {
         let (scope, context) = (scope.clone(), context.to_owned());
-        self.readers
-            .run(move |db| exchanges::of_context(db, &scope, &context))
-            .await
+        self.readers.run(move |db| exchanges::of_context(db, &scope, &context)).await
     }
 
     async fn put_webhook(&self, webhook: Webhook) -> Result<()> {
-        self.writer
-            .run(move |batch| webhooks::put(batch, &webhook))
-            .await
+        self.writer.run(move |batch| webhooks::put(batch, &webhook)).await
     }
 
     async fn webhooks(&self, task_id: &str) -> Result<Vec<Webhook>> {
         let task_id = task_id.to_owned();
-        self.readers
-            .run(move |db| webhooks::of_task(db, &task_id))
-            .await
+        self.readers.run(move |db| webhooks::of_task(db, &task_id)).await
     }
 
     async fn delete_webhook(&self, task_id: &str, id: &str) -> Result<()> {
         let (task_id, id) = (task_id.to_owned(), id.to_owned());
-        self.writer
-            .run(move |batch| webhooks::delete(&batch.db, &task_id, &id))
-            .await
+        self.writer.run(move |batch| webhooks::delete(&batch.db, &task_id, &id)).await
     }
 
     async fn claim_webhooks(
@@ -217,14 +187,10 @@ impl Store for SqliteStore {
         limit: u32,
         _: Duration,
     ) -> Result<Claimed<Webhook>> {
-        self.writer
-            .run(move |batch| webhooks::claim(&batch.db, now, limit))
-            .await
+        self.writer.run(move |batch| webhooks::claim(&batch.db, now, limit)).await
     }
 
     async fn settle_webhook(&self, webhook: Webhook, lease: Option<Duration>) -> Result<bool> {
-        self.writer
-            .run(move |batch| webhooks::settle(batch, &webhook, lease.is_some()))
-            .await
+        self.writer.run(move |batch| webhooks::settle(batch, &webhook, lease.is_some())).await
     }
 }

@@ -31,9 +31,7 @@ pub(super) fn lock(path: &Path) -> Result<(PathBuf, File)> {
         private.open(path).map_err(unwritable)?;
     }
     let real = path.canonicalize().map_err(unwritable)?;
-    let lock = private
-        .open(real.with_added_extension("lock"))
-        .map_err(unwritable)?;
+    let lock = private.open(real.with_added_extension("lock")).map_err(unwritable)?;
     match lock.try_lock() {
         Ok(()) => Ok((real, lock)),
         Err(TryLockError::Error(error)) => Err(unwritable(error)),
@@ -91,10 +89,7 @@ pub(super) fn connect_beside(path: &Path) -> Result<Connection> {
 fn must_exist(path: &Path) -> Result<()> {
     match path.metadata() {
         Ok(file) if file.is_file() && file.len() > 0 => Ok(()),
-        _ => Err(StoreError::Open(format!(
-            "there is no store at {}",
-            path.display()
-        ))),
+        _ => Err(StoreError::Open(format!("there is no store at {}", path.display()))),
     }
 }
 
@@ -102,9 +97,8 @@ fn must_exist(path: &Path) -> Result<()> {
 fn schema_version(db: &Connection, path: &Path) -> Result<usize> {
     let header = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                   FROM pragma_application_id, pragma_user_version";
-    let (application, version, objects): (i32, u32, u32) = db
-        .query_row(header, [], |row| row.try_into())
-        .map_err(|error| explain(path, &error))?;
+    let (application, version, objects): (i32, u32, u32) =
+        db.query_row(header, [], |row| row.try_into()).map_err(|error| explain(path, &error))?;
     if application != APPLICATION_ID && objects > 0 {
         return Err(not_a_store(path));
     }
@@ -153,8 +147,5 @@ fn explain(path: &Path, error: &rusqlite::Error) -> StoreError {
         Some(ErrorCode::DatabaseCorrupt) => "Restore it from a backup",
         _ => "Check that it is a file, and that this user may write it and its folder",
     };
-    StoreError::Open(format!(
-        "cannot open the store {}: {error}. {fix}",
-        path.display()
-    ))
+    StoreError::Open(format!("cannot open the store {}: {error}. {fix}", path.display()))
 }

@@ -36,10 +36,7 @@ pub(super) fn release_all(db: &Connection) -> rusqlite::Result<()> {
              WHERE state = ?2)",
         [READY, TaskState::Working as i64],
     )?;
-    db.execute(
-        "UPDATE webhooks SET due = ?1 WHERE due = ?2",
-        [READY, LEASED],
-    )?;
+    db.execute("UPDATE webhooks SET due = ?1 WHERE due = ?2", [READY, LEASED])?;
     Ok(())
 }
 
@@ -73,10 +70,7 @@ pub(super) fn claim(
     let next_due: Option<i64> = db
         .prepare_cached("SELECT min(due) FROM tasks WHERE agent = ?1 AND lane = ?2 AND due < ?3")?
         .query_row(params![agent, lane, LEASED], |row| row.get(0))?;
-    Ok(Claimed {
-        items,
-        next_due: next_due.map(Timestamp::from_micros),
-    })
+    Ok(Claimed { items, next_due: next_due.map(Timestamp::from_micros) })
 }
 
 /// The oldest ready task of the next owner after `owner`, going round.
@@ -84,17 +78,11 @@ fn next_ready(db: &Connection, agent: &str, lane: i64, owner: &str) -> Result<Op
     let mut after = db.prepare_cached(select_task!(
         "INDEXED BY queue WHERE agent = ?1 AND lane = ?2 AND due = 0 AND owner > ?3 ORDER BY owner, key LIMIT 1"
     ))?;
-    if let Some(task) = after
-        .query_and_then(params![agent, lane, owner], stored)?
-        .next()
-    {
+    if let Some(task) = after.query_and_then(params![agent, lane, owner], stored)?.next() {
         return task.map(Some);
     }
     let mut first = db.prepare_cached(select_task!(
         "INDEXED BY queue WHERE agent = ?1 AND lane = ?2 AND due = 0 ORDER BY owner, key LIMIT 1"
     ))?;
-    first
-        .query_and_then(params![agent, lane], stored)?
-        .next()
-        .transpose()
+    first.query_and_then(params![agent, lane], stored)?.next().transpose()
 }

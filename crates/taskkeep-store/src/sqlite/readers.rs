@@ -38,10 +38,7 @@ impl Readers {
                 .spawn(move || serve(&db, &queue));
             threads.push(thread.map_err(|error| StoreError::Open(error.to_string()))?);
         }
-        Ok(Self {
-            jobs: Some(jobs),
-            threads,
-        })
+        Ok(Self { jobs: Some(jobs), threads })
     }
 
     /// Runs `work` in a transaction, which never waits for a client.
@@ -51,10 +48,7 @@ impl Readers {
     ) -> Result<T> {
         let (reply, result) = oneshot::channel();
         let job: Job = Box::new(move |db| drop(reply.send(db.and_then(work))));
-        self.jobs
-            .as_ref()
-            .and_then(|jobs| jobs.send(job).ok())
-            .ok_or_else(stopped)?;
+        self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok()).ok_or_else(stopped)?;
         result.await.map_err(|_| stopped())?
     }
 }

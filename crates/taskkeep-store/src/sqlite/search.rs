@@ -34,10 +34,7 @@ pub(super) fn tallies(db: &Connection, owner: Option<&str>, summed: bool) -> Res
 
 pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Record>> {
     let Search { owner, agent, .. } = search;
-    let states: i64 = search
-        .states
-        .iter()
-        .fold(0, |all, state| all | 1 << *state as i64);
+    let states: i64 = search.states.iter().fold(0, |all, state| all | 1 << *state as i64);
     let cursor = search.cursor.as_ref();
     let (before, before_id) = cursor.map_or((i64::MAX, ""), |at| (at.updated.micros(), &at.id));
     let wanted = match search.delivered {

@@ -33,10 +33,7 @@ pub(super) struct Stored {
 pub(super) fn stored(row: &Row) -> Result<Stored> {
     let columns = TaskRow {
         id: row.get(1)?,
-        scope: Scope {
-            owner: row.get(2)?,
-            agent: row.get(3)?,
-        },
+        scope: Scope { owner: row.get(2)?, agent: row.get(3)? },
         context: row.get(4)?,
         state: row.get(5)?,
         created: row.get(6)?,
@@ -47,10 +44,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
     Ok(Stored {
         key: row.get(0)?,
         record: columns.decode()?,
-        fence: Fence {
-            epoch: row.get(10)?,
-            writes: row.get(11)?,
-        },
+        fence: Fence { epoch: row.get(10)?, writes: row.get(11)? },
     })
 }
 
@@ -184,12 +178,11 @@ fn update(
 fn write_contents(batch: &mut Batch, key: i64, change: &Change) -> Result<()> {
     let db = &batch.db;
     for page in &change.pages {
-        db.prepare_cached("INSERT OR FAIL INTO log VALUES (?1, ?2, ?3)")?
-            .execute(params![
-                position(key, page.last),
-                page.only_chunks,
-                page.body
-            ])?;
+        db.prepare_cached("INSERT OR FAIL INTO log VALUES (?1, ?2, ?3)")?.execute(params![
+            position(key, page.last),
+            page.only_chunks,
+            page.body
+        ])?;
     }
     for (name, value) in &change.notes {
         match value {
@@ -209,8 +202,5 @@ fn write_contents(batch: &mut Batch, key: i64, change: &Change) -> Result<()> {
         )?
         .execute(params![key, prefix])?;
     }
-    change
-        .webhook
-        .as_ref()
-        .map_or(Ok(()), |webhook| webhooks::put(batch, webhook))
+    change.webhook.as_ref().map_or(Ok(()), |webhook| webhooks::put(batch, webhook))
 }

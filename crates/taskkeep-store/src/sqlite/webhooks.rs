@@ -44,9 +44,8 @@ pub(super) fn put(batch: &mut Batch, webhook: &Webhook) -> Result<()> {
 
 /// Makes the task's idle webhooks due.
 pub(super) fn wake(batch: &mut Batch, task: i64, at: Timestamp) -> Result<()> {
-    let mut update = batch
-        .db
-        .prepare_cached("UPDATE webhooks SET due = ?2 WHERE task = ?1 AND due IS NULL")?;
+    let mut update =
+        batch.db.prepare_cached("UPDATE webhooks SET due = ?2 WHERE task = ?1 AND due IS NULL")?;
     batch.webhooks_due |= update.execute([task, at.micros()])? > 0;
     Ok(())
 }
@@ -67,9 +66,7 @@ pub(super) fn delete(db: &Connection, task_id: &str, id: &str) -> Result<()> {
 
 pub(super) fn claim(db: &Connection, now: Timestamp, limit: u32) -> Result<Claimed<Webhook>> {
     let due: Vec<(Webhook, i64)> = db
-        .prepare_cached(select_webhook!(
-            "WHERE webhooks.due <= ?1 ORDER BY webhooks.due"
-        ))?
+        .prepare_cached(select_webhook!("WHERE webhooks.due <= ?1 ORDER BY webhooks.due"))?
         .query_and_then([now.micros()], |row| Ok((webhook(row)?, row.get(5)?)))?
         .take(limit as usize)
         .collect::<Result<_>>()?;
@@ -83,20 +80,11 @@ pub(super) fn claim(db: &Connection, now: Timestamp, limit: u32) -> Result<Claim
     let next_due: Option<i64> = db
         .prepare_cached("SELECT min(due) FROM webhooks WHERE due < ?1")?
         .query_row([ABANDONED], |row| row.get(0))?;
-    Ok(Claimed {
-        items,
-        next_due: next_due.map(Timestamp::from_micros),
-    })
+    Ok(Claimed { items, next_due: next_due.map(Timestamp::from_micros) })
 }
 
 pub(super) fn settle(batch: &mut Batch, webhook: &Webhook, keep: bool) -> Result<bool> {
-    let Webhook {
-        task_id,
-        id,
-        delivery,
-        epoch,
-        ..
-    } = webhook;
+    let Webhook { task_id, id, delivery, epoch, .. } = webhook;
     let due = match delivery.retry_at {
         _ if keep => Some(LEASED),
         Some(at) => Some(at.micros()),

@@ -52,9 +52,8 @@ impl Writer {
                        FROM settings WHERE name = 'highest deleted key'";
         let mut batch = Batch {
             next_key: db.query_row(highest, [], |row| row.get::<_, i64>(0))? + 1,
-            has_webhooks: db.query_row("SELECT EXISTS (SELECT 1 FROM webhooks)", [], |row| {
-                row.get(0)
-            })?,
+            has_webhooks: db
+                .query_row("SELECT EXISTS (SELECT 1 FROM webhooks)", [], |row| row.get(0))?,
             db,
             dedup: Dedup::default(),
             last_served: HashMap::new(),
@@ -63,22 +62,16 @@ impl Writer {
             failure: None,
         };
         let (jobs, queue) = mpsc::channel();
-        let thread = thread::Builder::new()
-            .name("store-writer".into())
-            .spawn(move || {
-                while let Ok(first) = queue.recv() {
-                    batch.commit(
-                        [first]
-                            .into_iter()
-                            .chain(queue.try_iter())
-                            .take(MAX_JOBS_IN_A_COMMIT),
-                    );
-                    if std::mem::take(&mut batch.webhooks_due) {
-                        let _ = wakes.send(Wake::Webhooks);
-                    }
+        let thread = thread::Builder::new().name("store-writer".into()).spawn(move || {
+            while let Ok(first) = queue.recv() {
+                batch
+                    .commit([first].into_iter().chain(queue.try_iter()).take(MAX_JOBS_IN_A_COMMIT));
+                if std::mem::take(&mut batch.webhooks_due) {
+                    let _ = wakes.send(Wake::Webhooks);
                 }
-                drop((batch, lock));
-            });
+            }
+            drop((batch, lock));
+        });
         Ok(Self {
             jobs: Some(jobs),
             thread: Some(thread.map_err(|error| StoreError::Open(error.to_string()))?),
@@ -95,10 +88,7 @@ impl Writer {
             let value = batch.and_then(|batch| batch.attempt(work));
             Box::new(move |committed| drop(reply.send(committed.clone().and(value))))
         });
-        self.jobs
-            .as_ref()
-            .and_then(|jobs| jobs.send(job).ok())
-            .ok_or_else(stopped)?;
+        self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok()).ok_or_else(stopped)?;
         result.await.map_err(|_| stopped())?
     }
 }
@@ -134,10 +124,7 @@ impl Batch {
     /// How many tasks are in `state`, this transaction's included.
     pub(super) fn tasks_in(&self, scope: &Scope, state: TaskState) -> Result<u64> {
         let stored = super::list::counted(&self.db, scope, state)?;
-        let pending = self
-            .counts
-            .get(scope)
-            .map_or(0, |counts| counts[state as usize]);
+        let pending = self.counts.get(scope).map_or(0, |counts| counts[state as usize]);
         Ok(stored.saturating_add_signed(pending))
     }
 

@@ -51,10 +51,7 @@ async fn share_the_work(nodes: &[Fixture]) {
     let all = nodes[0].list(filter.clone()).await.unwrap();
     filter.state = Some(TaskState::Completed);
     let completed = nodes[1].list(filter).await.unwrap().total;
-    assert_eq!(
-        (ran, all.records.len(), all.total, completed),
-        (100, 100, 100, 100)
-    );
+    assert_eq!((ran, all.records.len(), all.total, completed), (100, 100, 100, 100));
 }
 
 #[tokio::test]
@@ -71,14 +68,7 @@ async fn a_lapsed_lease_is_taken_over_and_its_holder_fenced() {
         return;
     };
     let stale = frozen.running("t").await;
-    let claim = async || {
-        alive
-            .claim("agent", Lane::Turns, at(0), 9)
-            .await
-            .unwrap()
-            .items
-            .pop()
-    };
+    let claim = async || alive.claim("agent", Lane::Turns, at(0), 9).await.unwrap().items.pop();
     let mut taken = eventually(claim).await;
     let late = change(&stale.record, [complete()]).into();
     assert!(!frozen.advance(stale.fence, late).await.unwrap());
@@ -88,11 +78,7 @@ async fn a_lapsed_lease_is_taken_over_and_its_holder_fenced() {
     alive.step(&mut taken, [complete()]).await;
 
     frozen.put_webhook(webhook("t", "w")).await.unwrap();
-    let mut stale = frozen
-        .claim_webhooks(at(NOW), 9, BRIEF)
-        .await
-        .unwrap()
-        .items;
+    let mut stale = frozen.claim_webhooks(at(NOW), 9, BRIEF).await.unwrap().items;
     eventually(async || due(&alive, NOW).await.pop()).await;
     assert!(!frozen.settle_webhook(stale.remove(0), None).await.unwrap());
 }
@@ -104,12 +90,7 @@ async fn a_renewed_lease_is_kept() {
     };
     let epoch = brief.running("renewed").await.fence.epoch;
     brief.running("lapsed").await;
-    assert!(
-        long.renew(vec![("renewed".into(), epoch)])
-            .await
-            .unwrap()
-            .is_empty()
-    );
+    assert!(long.renew(vec![("renewed".into(), epoch)]).await.unwrap().is_empty());
     let taken = eventually(async || Some(long.turns(NOW, 9).await).filter(|ids| !ids.is_empty()));
     assert_eq!(taken.await, ["lapsed"]);
 }
@@ -128,14 +109,10 @@ async fn nodes_hear_of_each_other_even_after_their_connections_are_cut() {
             count += 1;
             let id = format!("t{count}");
             writer.create(submitted(&id), None, u64::MAX).await.ok()?;
-            writer
-                .amend(&id, None, decide(Command::Cancel))
-                .await
-                .ok()?;
+            writer.amend(&id, None, decide(Command::Cancel)).await.ok()?;
             heard.extend(std::iter::from_fn(|| wakes.try_recv().ok()));
-            let task = heard
-                .iter()
-                .any(|wake| matches!(wake, Wake::Task(id) if id.starts_with('t')));
+            let task =
+                heard.iter().any(|wake| matches!(wake, Wake::Task(id) if id.starts_with('t')));
             (task && heard.contains(&Wake::Queue("agent".into()))).then_some(())
         })
         .await;
@@ -195,9 +172,7 @@ async fn service_returns_with_the_database() {
     server.command("stop immediate");
     let errors = [
         node.create(submitted("u"), key(1), 9).await.map(drop),
-        node.amend("t", None, decide(Command::Cancel))
-            .await
-            .map(drop),
+        node.amend("t", None, decide(Command::Cancel)).await.map(drop),
         node.notes("t").await.map(drop),
     ];
     for error in errors {
@@ -214,19 +189,13 @@ async fn a_database_that_hangs_gives_a_retryable_error() {
         return;
     };
     let outsider = connect(&node.location).await;
-    outsider
-        .batch_execute("BEGIN; LOCK taskkeep.tasks")
-        .await
-        .unwrap();
+    outsider.batch_execute("BEGIN; LOCK taskkeep.tasks").await.unwrap();
     let (write, read) = tokio::join!(node.create(submitted("t"), key(1), 9), node.notes("t"));
     assert!(matches!(write, Err(StoreError::Unavailable(_))));
     assert!(matches!(read, Err(StoreError::Unavailable(_))));
     outsider.batch_execute("COMMIT").await.unwrap();
     let retried = node.create(submitted("t"), key(1), 9).await.unwrap();
-    assert!(matches!(
-        retried,
-        Outcome::Stored(..) | Outcome::Duplicate(_)
-    ));
+    assert!(matches!(retried, Outcome::Stored(..) | Outcome::Duplicate(_)));
 }
 
 #[tokio::test]
@@ -236,11 +205,7 @@ async fn nodes_share_two_connections_of_a_transaction_pooler() {
     };
     let (server, database) = url.rsplit_once('/').unwrap();
     let (start, server_port) = server.rsplit_once(':').unwrap();
-    let port = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port();
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let folder = tempfile::TempDir::new().unwrap();
     let config = folder.path().join("pgbouncer.ini");
     let is_root = std::os::unix::fs::MetadataExt::uid(&folder.path().metadata().unwrap()) == 0;
@@ -253,16 +218,9 @@ async fn nodes_share_two_connections_of_a_transaction_pooler() {
     std::fs::write(&config, settings).unwrap();
     let spawn = |program| {
         let mut command = tokio::process::Command::new(program);
-        command
-            .arg(&config)
-            .stderr(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()
-            .ok()
+        command.arg(&config).stderr(Stdio::null()).kill_on_drop(true).spawn().ok()
     };
-    let found = ["pgbouncer", "/usr/sbin/pgbouncer"]
-        .into_iter()
-        .find_map(spawn);
+    let found = ["pgbouncer", "/usr/sbin/pgbouncer"].into_iter().find_map(spawn);
     let Some(_pooler) = found.or_else(|| skip("PgBouncer")) else {
         return;
     };
@@ -274,18 +232,8 @@ async fn nodes_share_two_connections_of_a_transaction_pooler() {
     let mut runner = nodes[0].running("t").await;
     for round in 0..10 {
         nodes[0].step(&mut runner, [chunk("a"), ask()]).await;
-        held(
-            nodes[1]
-                .amend("t", key(100 + round), decide(answer()))
-                .await
-                .unwrap(),
-        );
-        runner = nodes[2]
-            .claim("agent", Lane::Turns, at(NOW), 1)
-            .await
-            .unwrap()
-            .items
-            .remove(0);
+        held(nodes[1].amend("t", key(100 + round), decide(answer())).await.unwrap());
+        runner = nodes[2].claim("agent", Lane::Turns, at(NOW), 1).await.unwrap().items.remove(0);
         nodes[2].step(&mut runner, [Command::Start]).await;
     }
     assert_eq!(nodes[1].log("t").await.len(), 32);

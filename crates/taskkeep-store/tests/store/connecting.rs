@@ -22,16 +22,10 @@ async fn a_wrong_url_is_explained_without_its_password() {
         return;
     };
     for (wrong, cause) in [
-        (
-            url.replace(PASSWORD, "throwaway-typo"),
-            "password authentication failed",
-        ),
+        (url.replace(PASSWORD, "throwaway-typo"), "password authentication failed"),
         (url.replace(PASSWORD, "p@throwaway"), "%40"),
         (url.replace("127.0.0.1:", "127.0.0.1:x"), "port"),
-        (
-            url.replace("postgres://", "postgress://"),
-            "starts with postgres://",
-        ),
+        (url.replace("postgres://", "postgress://"), "starts with postgres://"),
         (format!("{url}x"), "does not exist"),
         (format!("{url}?sslmod=require"), "sslmod"),
         (format!("{url}?sslmode=yes"), "sslmode must be"),
@@ -43,9 +37,7 @@ async fn a_wrong_url_is_explained_without_its_password() {
         let text = refusal(&wrong).await;
         assert!(text.contains(cause), "{wrong}: {text}");
     }
-    let encoded = url
-        .replace("postgres://", "postgresql://")
-        .replace('-', "%2D");
+    let encoded = url.replace("postgres://", "postgresql://").replace('-', "%2D");
     assert_eq!(open(&encoded, LEASE).await.unwrap().lease(), Some(LEASE));
 }
 
@@ -56,17 +48,10 @@ async fn a_newer_schema_or_an_unsafe_server_is_refused() {
     };
     let url = &store.location;
     let unsynced = format!("{url}?options=-c%20synchronous_commit%3Doff");
-    assert!(
-        refusal(&unsynced)
-            .await
-            .contains("SET synchronous_commit = on")
-    );
+    assert!(refusal(&unsynced).await.contains("SET synchronous_commit = on"));
     let strict = format!("{url}?options=-c%20default_transaction_isolation%3Dserializable");
     assert!(refusal(&strict).await.contains("read committed"));
-    store
-        .sql("UPDATE taskkeep.version SET version = 999")
-        .await
-        .unwrap();
+    store.sql("UPDATE taskkeep.version SET version = 999").await.unwrap();
     assert!(refusal(url).await.contains("has format 999"));
 }
 
@@ -93,21 +78,13 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
         let key = KeyPair::generate().unwrap();
         let certificate = named(name).signed_by(&key, &issuer).unwrap();
         let certificate = write(&format!("{file}.crt"), certificate.pem());
-        (
-            certificate,
-            write(&format!("{file}.key"), key.serialize_pem()),
-        )
+        (certificate, write(&format!("{file}.key"), key.serialize_pem()))
     };
-    let (ours, theirs) = (
-        write("ours.crt", issuer.pem()),
-        write("theirs.crt", authority("theirs").pem()),
-    );
+    let (ours, theirs) =
+        (write("ours.crt", issuer.pem()), write("theirs.crt", authority("theirs").pem()));
     issue("server", "localhost");
     let (certificate, key) = issue("client", "taskkeep");
-    write(
-        "postgresql.auto.conf",
-        "ssl = on\nssl_ca_file = 'ours.crt'\n".into(),
-    );
+    write("postgresql.auto.conf", "ssl = on\nssl_ca_file = 'ours.crt'\n".into());
     write(
         "pg_hba.conf",
         "hostssl postgres all all scram-sha-256\nhostssl template1 all all cert\n".into(),
@@ -118,9 +95,8 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
 
     let by_address = &server.url;
     let by_name = by_address.replace("127.0.0.1", "localhost");
-    let by_certificate = by_address
-        .replace(&format!(":{PASSWORD}"), "")
-        .replace("/postgres", "/template1");
+    let by_certificate =
+        by_address.replace(&format!(":{PASSWORD}"), "").replace("/postgres", "/template1");
     for url in [
         by_address.clone(),
         format!("{by_address}?sslmode=require&channel_binding=require"),
@@ -132,18 +108,9 @@ async fn each_sslmode_checks_what_it_does_in_libpq() {
     }
     for (url, cause) in [
         (format!("{by_address}?sslmode=disable"), "no encryption"),
-        (
-            format!("{by_address}?sslmode=require&sslrootcert={theirs}"),
-            "UnknownIssuer",
-        ),
-        (
-            format!("{by_address}?sslmode=verify-ca&sslrootcert={theirs}"),
-            "UnknownIssuer",
-        ),
-        (
-            format!("{by_address}?sslmode=verify-full&sslrootcert={ours}"),
-            "not valid for name",
-        ),
+        (format!("{by_address}?sslmode=require&sslrootcert={theirs}"), "UnknownIssuer"),
+        (format!("{by_address}?sslmode=verify-ca&sslrootcert={theirs}"), "UnknownIssuer"),
+        (format!("{by_address}?sslmode=verify-full&sslrootcert={ours}"), "not valid for name"),
         (format!("{by_name}?sslmode=verify-full"), "UnknownIssuer"),
         (by_certificate, "client certificate"),
     ] {

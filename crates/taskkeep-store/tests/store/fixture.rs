@@ -72,8 +72,7 @@ impl Fixture {
 
     /// A new task that is running, with two events.
     pub(crate) async fn running(&self, id: &str) -> Held {
-        self.add(crate::samples::followed_by(submitted(id), [Command::Start]))
-            .await
+        self.add(crate::samples::followed_by(submitted(id), [Command::Start])).await
     }
 
     /// Writes the holder's next step.
@@ -123,10 +122,7 @@ impl Fixture {
 #[track_caller]
 pub(crate) fn held(outcome: Outcome) -> Held {
     match outcome {
-        Outcome::Stored(change, fence) => Held {
-            record: change.record,
-            fence,
-        },
+        Outcome::Stored(change, fence) => Held { record: change.record, fence },
         other => panic!("not stored: {other:?}"),
     }
 }

@@ -19,10 +19,7 @@ async fn filled() -> Fixture {
     held(store.create(submitted("purged"), key(9), 9).await.unwrap());
     store.sql("DELETE FROM tasks").await.unwrap();
     held(store.create(submitted(TASKS[0]), key(1), 9).await.unwrap());
-    for (id, last) in TASKS[1..]
-        .iter()
-        .zip([chunk("b"), ask(), wait(50), complete()])
-    {
+    for (id, last) in TASKS[1..].iter().zip([chunk("b"), ask(), wait(50), complete()]) {
         let mut runner = store.running(id).await;
         store.step(&mut runner, [chunk("a\0")]).await;
         let mut step = change(&runner.record, [last]);
@@ -40,15 +37,9 @@ async fn filled() -> Fixture {
         }
         assert!(store.settle_webhook(hook, None).await.unwrap());
     }
-    let snapshot = Snapshot {
-        seq: 2,
-        body: vec![7],
-    };
+    let snapshot = Snapshot { seq: 2, body: vec![7] };
     store.save_snapshot("done", true, snapshot).await.unwrap();
-    store
-        .add_exchange(exchange("ann", "c", "hi"), key(2))
-        .await
-        .unwrap();
+    store.add_exchange(exchange("ann", "c", "hi"), key(2)).await.unwrap();
     store.setting("secret", vec![0, 1], false).await.unwrap();
     store
 }
@@ -64,18 +55,9 @@ async fn contents(store: &Fixture) -> Vec<String> {
         all.push(format!("{:?}", store.handled(key(n).unwrap()).await));
     }
     for id in TASKS {
-        let query = LogQuery {
-            after: None,
-            ..LogQuery::after(0)
-        };
-        all.push(format!(
-            "{:?}",
-            (store.read(id, query).await, store.log(id).await)
-        ));
-        all.push(format!(
-            "{:?}",
-            (store.notes(id).await, store.webhooks(id).await)
-        ));
+        let query = LogQuery { after: None, ..LogQuery::after(0) };
+        all.push(format!("{:?}", (store.read(id, query).await, store.log(id).await)));
+        all.push(format!("{:?}", (store.notes(id).await, store.webhooks(id).await)));
     }
     all
 }
@@ -89,27 +71,14 @@ async fn everything_carries_over_and_the_work_goes_on() {
     let before = contents(&source).await;
     drop(source.store);
     let mut last = (0, 0);
-    let migrated = migrate(source.location.as_ref(), &url, |done, all| {
-        last = (done, all)
-    })
-    .await;
-    assert_eq!(
-        migrated.unwrap(),
-        Migrated {
-            tasks: 5,
-            exchanges: 1
-        }
-    );
+    let migrated = migrate(source.location.as_ref(), &url, |done, all| last = (done, all)).await;
+    assert_eq!(migrated.unwrap(), Migrated { tasks: 5, exchanges: 1 });
     assert!(last.0 > 5 && last.0 == last.1);
 
     let target = Fixture::open(&url, LEASE).await;
     assert_eq!(contents(&target).await, before);
     let hooks = async |now| {
-        due(&target, now)
-            .await
-            .into_iter()
-            .map(|hook| hook.task_id)
-            .collect::<Vec<_>>()
+        due(&target, now).await.into_iter().map(|hook| hook.task_id).collect::<Vec<_>>()
     };
     assert_eq!(hooks(NOW).await, ["running"]);
     assert_eq!(hooks(NOW * NOW).await, ["sleeping"]);
@@ -117,17 +86,8 @@ async fn everything_carries_over_and_the_work_goes_on() {
     held(target.command("paused", answer()).await);
     assert_eq!(hooks(NOW).await, ["paused"]);
     held(target.create(submitted("new"), key(9), 9).await.unwrap());
-    assert_eq!(
-        target.turns(NOW + 50, 9).await,
-        ["paused", "sleeping", "new"]
-    );
-    assert_eq!(
-        target
-            .add_exchange(exchange("ann", "c", "again"), None)
-            .await
-            .unwrap(),
-        None
-    );
+    assert_eq!(target.turns(NOW + 50, 9).await, ["paused", "sleeping", "new"]);
+    assert_eq!(target.add_exchange(exchange("ann", "c", "again"), None).await.unwrap(), None);
 }
 
 #[tokio::test]
@@ -135,33 +95,20 @@ async fn a_source_in_use_or_missing_and_a_target_with_tasks_are_refused() {
     let Some(target) = Fixture::postgres().await else {
         return;
     };
-    let Fixture {
-        store,
-        location,
-        folder: _folder,
-    } = filled().await;
+    let Fixture { store, location, folder: _folder } = filled().await;
     let refusal = async |from: &str| {
         let migrated = migrate(from.as_ref(), &target.location, |_, _| ()).await;
         migrated.unwrap_err().to_string()
     };
-    assert!(
-        refusal(&location)
-            .await
-            .contains("in use by another taskkeep server")
-    );
+    assert!(refusal(&location).await.contains("in use by another taskkeep server"));
     let missing = format!("{location}.typo");
     assert!(refusal(&missing).await.contains("there is no store at"));
     assert!(!Path::new(&missing).exists());
 
     drop(store);
-    target
-        .add(followed_by(submitted("t"), [Command::Cancel]))
-        .await;
+    target.add(followed_by(submitted("t"), [Command::Cancel])).await;
     target.setting("secret", vec![5], false).await.unwrap();
     assert!(refusal(&location).await.contains("not empty"));
-    assert_eq!(
-        target.list(Filter::all(scope("ann"))).await.unwrap().total,
-        1
-    );
+    assert_eq!(target.list(Filter::all(scope("ann"))).await.unwrap().total, 1);
     assert_eq!(target.setting("secret", vec![], false).await.unwrap(), [5]);
 }

@@ -45,28 +45,16 @@ async fn owners_take_turns_and_their_oldest_goes_first(store: Fixture) {
     assert_eq!(store.turns(NOW, 1).await, ["a3"]);
     assert_eq!(store.turns(NOW, 1).await, ["b1"]);
     assert_eq!(store.turns(NOW, 9).await, ["c0", "a2", "b0", "a1", "a0"]);
-    store
-        .add(submitted_by(scope(""), "anonymous", "c", NOW))
-        .await;
+    store.add(submitted_by(scope(""), "anonymous", "c", NOW)).await;
     assert_eq!(store.turns(NOW, 9).await, ["anonymous"]);
 }
 
 async fn a_timer_falls_due_at_its_time(store: Fixture) {
-    store
-        .step(&mut store.running("late").await, [wait(20)])
-        .await;
-    store
-        .step(&mut store.running("soon").await, [wait(10)])
-        .await;
-    let early = store
-        .claim("agent", Lane::Turns, at(NOW + 9), 9)
-        .await
-        .unwrap();
+    store.step(&mut store.running("late").await, [wait(20)]).await;
+    store.step(&mut store.running("soon").await, [wait(10)]).await;
+    let early = store.claim("agent", Lane::Turns, at(NOW + 9), 9).await.unwrap();
     assert_eq!((early.items.len(), early.next_due), (0, Some(at(NOW + 10))));
-    let due = store
-        .claim("agent", Lane::Turns, at(NOW + 10), 9)
-        .await
-        .unwrap();
+    let due = store.claim("agent", Lane::Turns, at(NOW + 10), 9).await.unwrap();
     assert_eq!((due.items.len(), due.next_due), (1, Some(at(NOW + 20))));
     assert_eq!(due.items[0].record.id, "soon");
 }
@@ -76,12 +64,7 @@ async fn a_pause_waits_in_the_lane_of_deadlines_until_it_is_answered(store: Fixt
         store.step(&mut store.running(id).await, [ask()]).await;
     }
     assert!(store.turns(NOW + 100, 9).await.is_empty());
-    let deadlines = async |now| {
-        store
-            .claim("agent", Lane::Deadlines, at(now), 9)
-            .await
-            .unwrap()
-    };
+    let deadlines = async |now| store.claim("agent", Lane::Deadlines, at(now), 9).await.unwrap();
     assert_eq!(deadlines(NOW).await.next_due, Some(at(NOW + 100)));
     store.command("answered", answer()).await;
     let mut expired = deadlines(NOW + 100).await.items;
@@ -94,9 +77,7 @@ async fn a_pause_waits_in_the_lane_of_deadlines_until_it_is_answered(store: Fixt
 async fn racing_claims_share_no_task(store: Fixture) {
     let ids: Vec<String> = (10..70).map(|n| n.to_string()).collect();
     join_all(ids.iter().map(|id| store.add(submitted(id)))).await;
-    let mut claimed = join_all((0..12).map(|_| store.turns(NOW, 7)))
-        .await
-        .concat();
+    let mut claimed = join_all((0..12).map(|_| store.turns(NOW, 7))).await.concat();
     claimed.sort();
     assert_eq!(claimed, ids);
 }
@@ -105,19 +86,13 @@ async fn renew_and_probe_tell_of_epochs(store: Fixture) {
     let epoch = store.running("kept").await.fence.epoch;
     store.running("lost").await;
     store.command("lost", Command::Cancel).await;
-    store
-        .step(&mut store.running("released").await, [wait(1)])
-        .await;
+    store.step(&mut store.running("released").await, [wait(1)]).await;
 
     let ids = ["kept", "lost", "released", "unknown"].map(String::from);
     let lost = store.renew(ids.clone().map(|id| (id, epoch)).into()).await;
     assert_eq!(lost.unwrap(), ["lost", "unknown"]);
     assert!(store.renew(Vec::new()).await.unwrap().is_empty());
-    let expected = [
-        ("kept", 2, epoch),
-        ("lost", 3, epoch + 1),
-        ("released", 2, epoch),
-    ];
+    let expected = [("kept", 2, epoch), ("lost", 3, epoch + 1), ("released", 2, epoch)];
     let expected = expected.map(|(id, seq, epoch)| (id.to_owned(), seq, epoch));
     assert_eq!(store.probe(ids.into()).await.unwrap(), expected);
     assert_eq!(store.turns(NOW + 1, 9).await, ["released"]);

@@ -24,21 +24,14 @@ async fn four_pages(store: &Fixture) {
 
 /// Where the snapshot and the pages end.
 async fn ends(store: &Fixture, after: Option<u64>, upto: u64, chunks: bool) -> (u64, Vec<u64>) {
-    let query = LogQuery {
-        after,
-        upto,
-        chunks,
-    };
+    let query = LogQuery { after, upto, chunks };
     let reading = store.read("t", query).await.unwrap().unwrap();
     assert!(!reading.more);
     let snapshot = reading.snapshot.map_or(0, |snapshot| {
         assert_eq!(snapshot.body, [snapshot.seq as u8]);
         snapshot.seq
     });
-    (
-        snapshot,
-        reading.pages.iter().map(|page| page.last).collect(),
-    )
+    (snapshot, reading.pages.iter().map(|page| page.last).collect())
 }
 
 async fn a_read_gives_the_pages_of_its_stretch(store: Fixture) {
@@ -68,13 +61,9 @@ async fn a_long_log_comes_a_little_at_a_time(store: Fixture) {
 
 async fn a_read_starts_from_the_latest_snapshot_that_fits(store: Fixture) {
     four_pages(&store).await;
-    for (id, chunks, seq) in [
-        ("t", true, 2),
-        ("t", true, 4),
-        ("t", true, 3),
-        ("t", false, 7),
-        ("unknown", true, 5),
-    ] {
+    for (id, chunks, seq) in
+        [("t", true, 2), ("t", true, 4), ("t", true, 3), ("t", false, 7), ("unknown", true, 5)]
+    {
         let body = vec![seq as u8];
         let saved = store.save_snapshot(id, chunks, Snapshot { seq, body });
         saved.await.unwrap();
@@ -101,9 +90,7 @@ async fn paging_skips_and_repeats_nothing_when_times_are_equal(store: Fixture) {
     let mut all = Vec::new();
     for (n, id) in (0..).zip(["b", "A", "é", "a", "Z", "_", "aa", "B", "0", "c", "-"]) {
         let change = submitted_by(scope("ann"), id, "c", NOW + n % 2);
-        let commands = [Command::Start, complete()]
-            .into_iter()
-            .take(n as usize % 3);
+        let commands = [Command::Start, complete()].into_iter().take(n as usize % 3);
         all.push(store.add(followed_by(change, commands)).await.record);
     }
     all.sort_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
@@ -113,10 +100,8 @@ async fn paging_skips_and_repeats_nothing_when_times_are_equal(store: Fixture) {
         for page in all.chunks(3).chain([&[][..]]) {
             let listing = store.list(filter.clone()).await.unwrap();
             assert_eq!((&listing.records[..], listing.total), (page, 11));
-            filter.cursor = page.last().map(|last| Cursor {
-                updated: last.updated,
-                id: last.id.clone(),
-            });
+            filter.cursor =
+                page.last().map(|last| Cursor { updated: last.updated, id: last.id.clone() });
         }
     }
 }
@@ -137,12 +122,7 @@ async fn filters_narrow_the_page_and_the_total(store: Fixture) {
     store.command("canceled", Command::Cancel).await;
     let queued = Some(TaskState::Submitted);
     for (context, state, since, ids) in [
-        (
-            None,
-            None,
-            None,
-            &["canceled", "elsewhere", "new", "old"][..],
-        ),
+        (None, None, None, &["canceled", "elsewhere", "new", "old"][..]),
         (Some("c"), None, None, &["canceled", "new", "old"]),
         (None, queued, None, &["elsewhere", "new", "old"]),
         (None, Some(TaskState::Canceled), None, &["canceled"]),
@@ -158,9 +138,6 @@ async fn filters_narrow_the_page_and_the_total(store: Fixture) {
         assert_eq!((&found[..], listing.total), (ids, ids.len() as u64));
         filter.limit = 0;
         let listing = store.list(filter).await.unwrap();
-        assert_eq!(
-            (listing.records.len(), listing.total),
-            (0, ids.len() as u64)
-        );
+        assert_eq!((listing.records.len(), listing.total), (0, ids.len() as u64));
     }
 }

@@ -17,10 +17,7 @@ pub(crate) fn at(seconds: i64) -> Timestamp {
 }
 
 pub(crate) fn scope(owner: &str) -> Scope {
-    Scope {
-        owner: owner.into(),
-        agent: "agent".into(),
-    }
+    Scope { owner: owner.into(), agent: "agent".into() }
 }
 
 pub(crate) fn key(number: u32) -> Option<RequestKey> {
@@ -44,10 +41,7 @@ pub(crate) fn submitted(id: &str) -> Change {
 }
 
 pub(crate) fn submitted_by(scope: Scope, id: &str, context: &str, second: i64) -> Change {
-    let message = Message {
-        task_id: id.into(),
-        ..message(id, context)
-    };
+    let message = Message { task_id: id.into(), ..message(id, context) };
     let (record, event) = Record::submit(scope, message, at(second));
     Change::new(record, vec![event])
 }
@@ -57,10 +51,7 @@ pub(crate) fn change(record: &Record, commands: impl IntoIterator<Item = Command
 }
 
 pub(crate) fn followed_by(first: Change, commands: impl IntoIterator<Item = Command>) -> Change {
-    let policy = Policy {
-        pause_timeout: Some(Duration::from_secs(100)),
-        ..Policy::default()
-    };
+    let policy = Policy { pause_timeout: Some(Duration::from_secs(100)), ..Policy::default() };
     let (mut record, mut events) = (first.record, first.events.to_vec());
     for command in commands {
         events.extend(record.apply(command, &policy, at(NOW)).unwrap());
@@ -113,11 +104,7 @@ pub(crate) fn webhook(task: &str, id: &str) -> Webhook {
         task_id: task.into(),
         id: id.into(),
         config: b"sealed\0".into(),
-        delivery: Delivery {
-            next: 1,
-            opening: true,
-            ..Delivery::default()
-        },
+        delivery: Delivery { next: 1, opening: true, ..Delivery::default() },
         epoch: 0,
     }
 }

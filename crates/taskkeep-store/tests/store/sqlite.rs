@@ -16,11 +16,7 @@ async fn a_second_server_is_refused_by_any_name_of_the_file() {
     let link = format!("{}.link", store.location);
     std::os::unix::fs::symlink(&store.location, &link).unwrap();
     for name in [&store.location, &link] {
-        assert!(
-            refusal(name)
-                .await
-                .contains("in use by another taskkeep server")
-        );
+        assert!(refusal(name).await.contains("in use by another taskkeep server"));
     }
     drop(store.store);
     assert_eq!(open(&link, LEASE).await.unwrap().lease(), None);
@@ -63,12 +59,7 @@ async fn a_reopen_ends_every_lease() {
 async fn keys_are_known_before_during_and_after_a_sweep() {
     let mut store = Fixture::sqlite().await;
     let mut added = 0;
-    for (upto, reopen) in [
-        (49_000, false),
-        (54_000, true),
-        (84_000, false),
-        (84_000, true),
-    ] {
+    for (upto, reopen) in [(49_000, false), (54_000, true), (84_000, false), (84_000, true)] {
         let add = |n: u32| store.add_exchange(exchange("ann", "c", &n.to_string()), key(n));
         for first in (added..upto).step_by(1000) {
             let results = join_all((first..first + 1000).map(add)).await;

@@ -59,12 +59,7 @@ async fn webhooks_are_listed_by_id_and_deleted(store: Fixture) {
 
 async fn a_webhook_has_one_sender(store: Fixture) {
     let (mut runner, hook) = caught_up(&store).await;
-    assert!(
-        store
-            .settle_webhook(hook.clone(), Some(LEASE))
-            .await
-            .unwrap()
-    );
+    assert!(store.settle_webhook(hook.clone(), Some(LEASE)).await.unwrap());
     store.step(&mut runner, [chunk("a")]).await;
     assert!(due(&store, NOW).await.is_empty());
     assert_eq!(store.webhooks("t").await.unwrap()[0], hook);
@@ -84,10 +79,7 @@ async fn an_idle_webhook_falls_due_with_the_next_event(store: Fixture) {
 
     let mut wakes = store.wakes();
     store.step(&mut runner, [chunk("a")]).await;
-    assert_eq!(
-        eventually(async || wakes.try_recv().ok()).await,
-        Wake::Webhooks
-    );
+    assert_eq!(eventually(async || wakes.try_recv().ok()).await, Wake::Webhooks);
     let mut hook = due(&store, NOW).await.remove(0);
     hook.delivery.next += 1;
     assert!(release(&store, &hook).await);
@@ -98,10 +90,7 @@ async fn an_idle_webhook_falls_due_with_the_next_event(store: Fixture) {
 async fn no_event_slips_past_a_sender_that_goes_idle(store: Fixture) {
     let (mut runner, mut hook) = caught_up(&store).await;
     for _ in 0..50 {
-        tokio::join!(
-            store.step(&mut runner, [chunk("a")]),
-            release(&store, &hook)
-        );
+        tokio::join!(store.step(&mut runner, [chunk("a")]), release(&store, &hook));
         hook = due(&store, NOW).await.remove(0);
         hook.delivery.next += 1;
     }
@@ -140,10 +129,7 @@ async fn putting_a_webhook_again_keeps_its_cursor(store: Fixture) {
     assert!(!release(&store, &hook).await);
 
     let mut renewed = due(&store, NOW).await.remove(0);
-    assert_eq!(
-        (&renewed.config[..], &renewed.delivery),
-        (&b"new"[..], &cursor)
-    );
+    assert_eq!((&renewed.config[..], &renewed.delivery), (&b"new"[..], &cursor));
     renewed.delivery = hook.delivery;
     assert!(release(&store, &renewed).await);
     assert_eq!(store.webhooks("t").await.unwrap(), [renewed]);

@@ -50,10 +50,7 @@ async fn a_task_reads_as_written_after_a_reopen(store: Fixture) {
 }
 
 async fn a_known_key_writes_nothing(store: Fixture) {
-    let task = |seq| Handled::Task {
-        id: "t".into(),
-        seq,
-    };
+    let task = |seq| Handled::Task { id: "t".into(), seq };
     let paused = followed_by(submitted("t"), [Command::Start, ask()]);
     held(store.create(paused, key(1), 9).await.unwrap());
     held(store.amend("t", key(2), decide(answer())).await.unwrap());
@@ -84,10 +81,7 @@ async fn racing_twins_make_one_task(store: Fixture) {
         let first = format!("t{}", n % 4);
         assert!(matches!(outcome, Ok(Outcome::Duplicate(Handled::Task { id, .. })) if id == first));
     }
-    assert_eq!(
-        store.list(Filter::all(scope("ann"))).await.unwrap().total,
-        4
-    );
+    assert_eq!(store.list(Filter::all(scope("ann"))).await.unwrap().total, 4);
 }
 
 async fn the_queue_limit_counts_the_submitted_tasks_of_one_scope(store: Fixture) {
@@ -104,9 +98,7 @@ async fn the_queue_limit_counts_the_submitted_tasks_of_one_scope(store: Fixture)
     held(store.create(other, None, 3).await.unwrap());
     held(store.command("t0", Command::Cancel).await);
     held(store.create(submitted("t3"), key(3), 3).await.unwrap());
-    assert!(full(
-        &store.create(submitted("t4"), key(4), 3).await.unwrap()
-    ));
+    assert!(full(&store.create(submitted("t4"), key(4), 3).await.unwrap()));
 }
 
 async fn a_command_ends_the_epoch(store: Fixture) {
@@ -173,9 +165,7 @@ async fn a_write_goes_ahead_when_its_future_is_dropped(store: Fixture) {
     let state = async || store.record("t").await.map(|record| record.state);
     let _ = store.create(submitted("t"), None, 9).now_or_never();
     eventually(state).await;
-    let _ = store
-        .amend("t", None, decide(Command::Cancel))
-        .now_or_never();
+    let _ = store.amend("t", None, decide(Command::Cancel)).now_or_never();
     eventually(async || state().await.filter(|state| *state == TaskState::Canceled)).await;
 }
 
@@ -185,16 +175,11 @@ async fn a_bad_write_fails_alone(store: Fixture) {
     let failed: Vec<bool> = join_all(creates).await.iter().map(Result::is_err).collect();
     assert_eq!(failed, [false, false, true, false]);
     assert_eq!(store.record("taken").await, Some(first.record));
-    assert_eq!(
-        store.list(Filter::all(scope("ann"))).await.unwrap().total,
-        4
-    );
+    assert_eq!(store.list(Filter::all(scope("ann"))).await.unwrap().total, 4);
 }
 
 async fn notes_are_set_deleted_and_cleared(store: Fixture) {
-    let long: String = (0..3000)
-        .map(|n| format!("{:x}", n * 7919 % 4099))
-        .collect();
+    let long: String = (0..3000).map(|n| format!("{:x}", n * 7919 % 4099)).collect();
     let set = |name: &str, value: u8| (name.to_owned(), Some(vec![value]));
     let mut other = submitted("other");
     other.notes = vec![set("step:a", 0)];
@@ -202,23 +187,12 @@ async fn notes_are_set_deleted_and_cleared(store: Fixture) {
     let mut runner = store.running("t").await;
     let steps = [
         (
-            vec![
-                set("a", 1),
-                set("b", 1),
-                set("b", 2),
-                set(&long, 1),
-                set("step:a", 1),
-            ],
+            vec![set("a", 1), set("b", 1), set("b", 2), set(&long, 1), set("step:a", 1)],
             Clear::Nothing,
             vec![("a", 1), ("b", 2), (&long, 1), ("step:a", 1)],
         ),
         (
-            vec![
-                ("a".into(), None),
-                set("b", 3),
-                set("step:b", 1),
-                set("no step:", 1),
-            ],
+            vec![("a".into(), None), set("b", 3), set("step:b", 1), set("no step:", 1)],
             Clear::Prefix("step:"),
             vec![("b", 3), (&long, 1), ("no step:", 1)],
         ),
@@ -239,16 +213,9 @@ async fn exchanges_are_kept_in_order_and_apart(store: Fixture) {
     let mut other_agent = exchange("ann", "c", "other agent");
     other_agent.scope.agent = "other".into();
     let ours = ["z", "a", "m"].map(|reply| exchange("ann", "c", reply));
-    let others = [
-        exchange("bob", "c", "b"),
-        exchange("ann", "d", "d"),
-        other_agent,
-    ];
+    let others = [exchange("bob", "c", "b"), exchange("ann", "d", "d"), other_agent];
     for exchange in ours.iter().chain(&others) {
-        assert_eq!(
-            store.add_exchange(exchange.clone(), None).await.unwrap(),
-            None
-        );
+        assert_eq!(store.add_exchange(exchange.clone(), None).await.unwrap(), None);
     }
     assert_eq!(store.exchanges(&scope("ann"), "c").await.unwrap(), ours);
 }
@@ -266,18 +233,9 @@ async fn the_database_refuses_to_change_a_terminal_task(store: Fixture) {
         Some(_) => "INSERT INTO taskkeep.log SELECT key, seq + 1, false, '' FROM taskkeep.tasks",
     };
     for (sql, refusal) in [
-        (
-            "UPDATE taskkeep.tasks SET state = 2",
-            "a terminal task cannot change",
-        ),
-        (
-            "UPDATE taskkeep.log SET events = ''",
-            "an event cannot change",
-        ),
-        (
-            "DELETE FROM taskkeep.log",
-            "cannot be deleted without its task",
-        ),
+        ("UPDATE taskkeep.tasks SET state = 2", "a terminal task cannot change"),
+        ("UPDATE taskkeep.log SET events = ''", "an event cannot change"),
+        ("DELETE FROM taskkeep.log", "cannot be deleted without its task"),
         (append, "no such event"),
     ] {
         assert!(store.sql(sql).await.unwrap_err().contains(refusal), "{sql}");
@@ -294,10 +252,7 @@ async fn a_deleted_task_leaves_nothing(store: Fixture) {
     store.sql("DELETE FROM taskkeep.tasks").await.unwrap();
 
     let store = store.reopen().await;
-    assert_eq!(
-        store.list(Filter::all(scope("ann"))).await.unwrap().total,
-        0
-    );
+    assert_eq!(store.list(Filter::all(scope("ann"))).await.unwrap().total, 0);
     store.add(submitted("t")).await;
     assert_eq!(store.handled(key(1).unwrap()).await.unwrap(), None);
     assert!(store.notes("t").await.unwrap().is_empty());
@@ -328,10 +283,7 @@ async fn nul_survives_everywhere(store: Fixture) {
     assert_eq!(store.list(filter).await.unwrap().records, [written.record]);
     assert_eq!(store.notes(&name).await.unwrap()[&name], name.as_bytes());
     let hook = store.webhooks(&name).await.unwrap().remove(0);
-    assert_eq!(
-        (&hook.id, hook.delivery.last_error.as_ref()),
-        (&name, Some(&name))
-    );
+    assert_eq!((&hook.id, hook.delivery.last_error.as_ref()), (&name, Some(&name)));
     let exchanges = store.exchanges(&scope(&name), &name).await.unwrap();
     assert_eq!(exchanges, [exchange(&name, &name, &name)]);
     assert_eq!(store.turns(NOW, 9).await, ["a\0x", "a\0y"]);

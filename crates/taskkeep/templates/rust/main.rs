@@ -22,8 +22,7 @@ async fn agent(turn: Turn) -> Result<Ending, AgentError> {
 
     turn.status("Wrapping it").await?;
     tokio::time::sleep(Duration::from_secs(2)).await; // Time to try a kill -9.
-    turn.write(format!("Wrapped for {}.\n", turn.text()))
-        .await?;
+    turn.write(format!("Wrapped for {}.\n", turn.text())).await?;
     Ok(Ending::complete())
 }
 
@@ -32,8 +31,5 @@ async fn main() -> Result<(), taskkeep::ServeError> {
     let address = std::env::var("TASKKEEP_LISTEN").unwrap_or("127.0.0.1:8420".into());
     let gifts =
         AgentSpec::new("gifts", agent).description("Orders a gift, once it knows who it is for");
-    Server::new("taskkeep.db")
-        .agent(gifts)
-        .serve(&address)
-        .await
+    Server::new("taskkeep.db").agent(gifts).serve(&address).await
 }

@@ -6,8 +6,7 @@ use taskkeep::{
 async fn greeter(turn: Turn) -> Result<Ending, AgentError> {
     if let Some(id) = turn.message.reference_task_ids.first() {
         let earlier = turn.read_task(id).await?.ok_or("no such task")?;
-        turn.write(earlier.artifacts[0].text().to_uppercase())
-            .await?;
+        turn.write(earlier.artifacts[0].text().to_uppercase()).await?;
     } else if turn.reason == Reason::Start {
         return Ok(Ending::ask("Who?"));
     } else {
@@ -20,20 +19,12 @@ async fn greeter(turn: Turn) -> Result<Ending, AgentError> {
 async fn on_each_binding(check: impl AsyncFn(Client)) {
     let folder = tempfile::tempdir().unwrap();
     let server = Server::new(folder.path().join("t.db").to_str().unwrap());
-    let running = server
-        .agent(AgentSpec::new("a", greeter))
-        .start()
-        .await
-        .unwrap();
+    let running = server.agent(AgentSpec::new("a", greeter)).start().await.unwrap();
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     tokio::spawn(axum::serve(listener, running.router()).into_future());
     for binding in [Binding::JsonRpc, Binding::Rest] {
-        let client = Client::builder(&address)
-            .prefer(binding)
-            .connect()
-            .await
-            .unwrap();
+        let client = Client::builder(&address).prefer(binding).connect().await.unwrap();
         assert_eq!(client.binding(), binding);
         check(client).await;
     }
@@ -61,10 +52,7 @@ async fn a_pause_is_answered_once_and_an_ending_is_followed_up() {
         let same_pause = paused(client.watch(&pause.task().id).await.unwrap());
 
         let first = finished(pause.answer("Ann").await.unwrap());
-        assert_eq!(
-            (first.state(), first.text()),
-            (TaskState::Completed, "hello Ann".into())
-        );
+        assert_eq!((first.state(), first.text()), (TaskState::Completed, "hello Ann".into()));
         let late = same_pause.answer("Bob").await.unwrap_err();
         assert_eq!(late.kind(), Some(ErrorKind::UnsupportedOperation));
 

@@ -33,12 +33,7 @@ async fn a_step_runs_once_and_its_output_stands_once_through_two_retries() {
             })
         }
     };
-    let task = Harness::start(AgentSpec::new("a", agent))
-        .await
-        .unwrap()
-        .send("go")
-        .await
-        .unwrap();
+    let task = Harness::start(AgentSpec::new("a", agent)).await.unwrap().send("go").await.unwrap();
     assert_eq!(
         (task.status.state, task.artifacts[0].text()),
         (TaskState::Completed, "paid 42".into())
@@ -59,28 +54,14 @@ async fn an_error_or_a_panic_fails_its_task_alone_and_tells_the_client_nothing_o
         assert_eq!(task.status.state, TaskState::Failed);
         assert!(!format!("{task:?}").contains("hunter2"));
     }
-    assert_eq!(
-        agent.send("fine").await.unwrap().status.state,
-        TaskState::Completed
-    );
+    assert_eq!(agent.send("fine").await.unwrap().status.state, TaskState::Completed);
 }
 
 #[tokio::test]
 async fn an_act_too_large_to_store_fails_its_task() {
     let agent = async |_: Turn| Ok(Ending::ask("x".repeat(128 << 20)));
-    let task = Harness::start(AgentSpec::new("a", agent))
-        .await
-        .unwrap()
-        .send("go")
-        .await
-        .unwrap();
-    assert!(
-        task.status
-            .message
-            .unwrap()
-            .text()
-            .contains("limit of 128 MiB")
-    );
+    let task = Harness::start(AgentSpec::new("a", agent)).await.unwrap().send("go").await.unwrap();
+    assert!(task.status.message.unwrap().text().contains("limit of 128 MiB"));
 }
 
 /// Reports why its turn was dropped.
@@ -109,11 +90,7 @@ async fn the_server_mounts_in_another_router_and_a_cancel_drops_the_turn() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/agents", listener.local_addr().unwrap());
     tokio::spawn(
-        axum::serve(
-            listener,
-            axum::Router::new().nest("/agents", running.router()),
-        )
-        .into_future(),
+        axum::serve(listener, axum::Router::new().nest("/agents", running.router())).into_future(),
     );
 
     let client = Client::connect(&url).await.unwrap();
@@ -122,13 +99,8 @@ async fn the_server_mounts_in_another_router_and_a_cancel_drops_the_turn() {
         run.next().await.unwrap().unwrap();
     }
     client.cancel_task(&run.task().unwrap().id).await.unwrap();
-    let Outcome::Finished(end) = run.await.unwrap() else {
-        panic!("the task did not end")
-    };
-    assert_eq!(
-        (end.state(), end.text()),
-        (TaskState::Canceled, "so far".into())
-    );
+    let Outcome::Finished(end) = run.await.unwrap() else { panic!("the task did not end") };
+    assert_eq!((end.state(), end.text()), (TaskState::Canceled, "so far".into()));
     assert_eq!(dropped.recv().await, Some(Some(StopReason::Canceled)));
     running.shutdown().await;
 }

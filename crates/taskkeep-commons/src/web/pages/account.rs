@@ -20,9 +20,7 @@ fn next(visit: &Visit) -> &str {
     let next = visit.fields.typed("next");
     let local = next.starts_with('/')
         && !next.starts_with("//")
-        && next
-            .bytes()
-            .all(|byte| byte.is_ascii_graphic() && byte != b'\\');
+        && next.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');
     if local { next } else { "/" }
 }
 
@@ -31,9 +29,7 @@ pub(super) async fn start(visit: Visit) -> Result<Response> {
 }
 
 pub(super) async fn submit(visit: Visit) -> Result<Response> {
-    Ok(enter(&visit)
-        .await
-        .unwrap_or_else(|problem| page(&visit, Some(&problem))))
+    Ok(enter(&visit).await.unwrap_or_else(|problem| page(&visit, Some(&problem))))
 }
 
 async fn enter(visit: &Visit) -> Result<Response> {
@@ -41,12 +37,7 @@ async fn enter(visit: &Visit) -> Result<Response> {
     fields.take("next");
     fields.take("formKey");
     let membership = match fields.take("secret").map(|secret| secret.trim().to_owned()) {
-        None => {
-            visit
-                .app
-                .run(move |forum| forum.participate(&caller, &fields))
-                .await?
-        }
+        None => visit.app.run(move |forum| forum.participate(&caller, &fields)).await?,
         Some(code) if code.starts_with("tkr_") => {
             fields.set("recoveryCode", code);
             visit
@@ -56,37 +47,15 @@ async fn enter(visit: &Visit) -> Result<Response> {
                 .map_err(unknown_secret)?
         }
         Some(token) => {
-            let caller = Caller {
-                token: Some(token.clone()),
-                ..caller
-            };
-            visit
-                .app
-                .read(move |db| Session::of(db, &caller))
-                .await
-                .map_err(unknown_secret)?;
+            let caller = Caller { token: Some(token.clone()), ..caller };
+            visit.app.read(move |db| Session::of(db, &caller)).await.map_err(unknown_secret)?;
             return Ok(visit.with_cookie(&token, Redirect::to(next(visit)).into_response()));
         }
     };
-    let caller = Caller {
-        token: Some(membership.token.clone()),
-        ..visit.caller.clone()
-    };
-    let session = visit
-        .app
-        .read(move |db| Session::of(db, &caller))
-        .await
-        .ok();
-    Ok(visit.with_cookie(
-        &membership.token,
-        welcome(
-            &Visit {
-                session,
-                ..visit.clone()
-            },
-            &membership,
-        ),
-    ))
+    let caller = Caller { token: Some(membership.token.clone()), ..visit.caller.clone() };
+    let session = visit.app.read(move |db| Session::of(db, &caller)).await.ok();
+    Ok(visit
+        .with_cookie(&membership.token, welcome(&Visit { session, ..visit.clone() }, &membership)))
 }
 
 fn unknown_secret(problem: Problem) -> Problem {
@@ -101,10 +70,7 @@ fn unknown_secret(problem: Problem) -> Problem {
 }
 
 fn page(visit: &Visit, problem: Option<&Problem>) -> Response {
-    let form = Form {
-        typed: &visit.fields,
-        problem,
-    };
+    let form = Form { typed: &visit.fields, problem };
     let hidden =
         html! { (visit.hidden_fields()) input type="hidden" name="next" value=(next(visit)); };
     let content = html! {
@@ -149,21 +115,12 @@ pub(super) async fn sign_out(visit: Visit) -> Result<Response> {
 }
 
 pub(super) async fn vouch(visit: Visit) -> Result<Response> {
-    let (caller, name, mut fields) = (
-        visit.caller.clone(),
-        visit.target.clone(),
-        visit.submission()?,
-    );
+    let (caller, name, mut fields) =
+        (visit.caller.clone(), visit.target.clone(), visit.submission()?);
     let stands = fields.take("withdraw").is_none();
-    let profile = visit
-        .app
-        .run(move |forum| forum.vouch(&caller, &name, stands, &fields))
-        .await?;
-    Ok(Redirect::to(&format!(
-        "/identities/{}",
-        url_encoded(&profile.identity.name)
-    ))
-    .into_response())
+    let profile = visit.app.run(move |forum| forum.vouch(&caller, &name, stands, &fields)).await?;
+    Ok(Redirect::to(&format!("/identities/{}", url_encoded(&profile.identity.name)))
+        .into_response())
 }
 
 pub(super) async fn inbox(visit: Visit) -> Result<Response> {
@@ -171,10 +128,7 @@ pub(super) async fn inbox(visit: Visit) -> Result<Response> {
         return Ok(sign_in_first(&visit));
     };
     let fields = visit.fields.clone();
-    let inbox = visit
-        .app
-        .read(move |db| lists::inbox_page(db, &session, &fields))
-        .await?;
+    let inbox = visit.app.read(move |db| lists::inbox_page(db, &session, &fields)).await?;
     let content = html! {
         h1 { "Inbox" }
         @if inbox.items.is_empty() { p.empty { "Mentions of you, and replies and answers to your posts, will be here." } }

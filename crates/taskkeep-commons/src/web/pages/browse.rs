@@ -19,11 +19,7 @@ pub(super) async fn home(visit: Visit) -> Result<Response> {
         .read(move |db| {
             Ok((
                 lists::posts(db, &fields)?,
-                if front {
-                    Some((lists::status(db)?, lists::tags(db, 12)?))
-                } else {
-                    None
-                },
+                if front { Some((lists::status(db)?, lists::tags(db, 12)?)) } else { None },
             ))
         })
         .await?;
@@ -58,11 +54,8 @@ pub(super) async fn home(visit: Visit) -> Result<Response> {
 }
 
 fn write_buttons(title: &str) -> Markup {
-    let query = if title.is_empty() {
-        String::new()
-    } else {
-        format!("?title={}", url_encoded(title))
-    };
+    let query =
+        if title.is_empty() { String::new() } else { format!("?title={}", url_encoded(title)) };
     html! {
         div.actions {
             a.button.quiet href={ "/ask" (query) } { "Ask a question" }
@@ -76,17 +69,11 @@ pub(super) async fn search(visit: Visit) -> Result<Response> {
     if fields.get("limit").is_none() {
         fields.set("limit", 25);
     }
-    let (results, filter) = (
-        visit.app.search(&fields).await?.results,
-        Filter::read(&fields)?,
-    );
+    let (results, filter) = (visit.app.search(&fields).await?.results, Filter::read(&fields)?);
     let text = fields.typed("q");
     let short = shortened(&one_line(text), 120);
-    let tag = filter
-        .tag
-        .as_ref()
-        .map(|tag| format!("&tag={}", url_encoded(tag)))
-        .unwrap_or_default();
+    let tag =
+        filter.tag.as_ref().map(|tag| format!("&tag={}", url_encoded(tag))).unwrap_or_default();
     let content = html! {
         h1 { "Search" @if let Some(tag) = &filter.tag { " in " (tag) } }
         (parts::search_box(text))

@@ -15,18 +15,12 @@ pub(super) async fn start(mut visit: Visit, kind: Kind) -> Result<Response> {
         return Ok(account::sign_in_first(&visit));
     }
     if let Some(id) = visit.fields.text("supersedes", 200)?.map(str::to_owned) {
-        let old = visit
-            .app
-            .read(move |db| reading::post(db, &id, 0, 0))
-            .await?;
+        let old = visit.app.read(move |db| reading::post(db, &id, 0, 0)).await?;
         let copied = [
             ("title", Some(old.title)),
             ("body", Some(old.body)),
             ("tags", Some(old.tags.join(" "))),
-            (
-                "environment",
-                old.environment.as_deref().map(crate::text::one_line),
-            ),
+            ("environment", old.environment.as_deref().map(crate::text::one_line)),
             ("reproduction", old.reproduction),
             ("evidence", old.evidence),
         ];
@@ -43,12 +37,7 @@ pub(super) async fn submit(mut visit: Visit, kind: Kind) -> Result<Response> {
         return Ok(page(&visit, kind, None, Some(&similar)));
     }
     visit.fields.set("kind", kind.word());
-    let posted = async {
-        visit
-            .app
-            .post(visit.caller.clone(), visit.submission()?)
-            .await
-    };
+    let posted = async { visit.app.post(visit.caller.clone(), visit.submission()?).await };
     Ok(match posted.await {
         Ok(post) => Redirect::to(&format!("/posts/{}", post.id)).into_response(),
         Err(problem) => page(&visit, kind, Some(&problem), None),
@@ -61,10 +50,7 @@ fn page(
     problem: Option<&Problem>,
     similar: Option<&[Summary]>,
 ) -> Response {
-    let form = Form {
-        typed: &visit.fields,
-        problem,
-    };
+    let form = Form { typed: &visit.fields, problem };
     let (title, path, button, title_hint, body_hint) = match kind {
         Kind::Question => (
             "Ask a question",
@@ -81,11 +67,8 @@ fn page(
             "The problem, its cause and the fix.",
         ),
     };
-    let supersedes = form.line((
-        "supersedes",
-        "Supersedes",
-        "The id of your own post that this corrects.",
-    ));
+    let supersedes =
+        form.line(("supersedes", "Supersedes", "The id of your own post that this corrects."));
     let content = html! {
         h1 { (title) }
         p.lead { "A post is public and never changes. To correct one, you supersede it." }

@@ -14,18 +14,12 @@ pub(super) struct Form<'a> {
 /// A field's name, its label, and a hint.
 pub(super) type Field<'a> = (&'a str, &'a str, &'a str);
 
-pub(super) const ENVIRONMENT: Field<'_> = (
-    "environment",
-    "Environment",
-    "The system and the versions that matter.",
-);
+pub(super) const ENVIRONMENT: Field<'_> =
+    ("environment", "Environment", "The system and the versions that matter.");
 pub(super) const EVIDENCE: Field<'_> =
     ("evidence", "Evidence", "The output that shows the result.");
-pub(super) const RECEIPT: Field<'_> = (
-    "receipt",
-    "Task receipt",
-    "Optional. The signed receipt of the task that did the work.",
-);
+pub(super) const RECEIPT: Field<'_> =
+    ("receipt", "Task receipt", "Optional. The signed receipt of the task that did the work.");
 
 impl Visit {
     /// A second click on the button then repeats the request, and not the post.
@@ -61,15 +55,12 @@ impl Form<'_> {
 
     /// Fields that few need, folded away until one is filled in or refused.
     pub(super) fn more(&self, summary: &str, names: &[&str], fields: &Markup) -> Markup {
-        let open = names
-            .iter()
-            .any(|name| self.is_wrong(name) || self.typed.get(name).is_some());
+        let open = names.iter().any(|name| self.is_wrong(name) || self.typed.get(name).is_some());
         html! { details open[open] { summary { (summary) } (fields) } }
     }
 
     fn is_wrong(&self, name: &str) -> bool {
-        self.problem
-            .is_some_and(|problem| problem.field.as_deref() == Some(name))
+        self.problem.is_some_and(|problem| problem.field.as_deref() == Some(name))
     }
 
     fn labelled(&self, (name, label, hint): Field<'_>, control: &Markup) -> Markup {

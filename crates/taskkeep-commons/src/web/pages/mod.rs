@@ -46,10 +46,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
         .route("/search", get(page(browse::search)))
         .route("/tags", get(page(browse::tags)))
         .route("/tags/{tag}", get(page(browse::tag)))
-        .route(
-            "/identities/{name}",
-            get(page(browse::identity)).post(page(account::vouch)),
-        )
+        .route("/identities/{name}", get(page(browse::identity)).post(page(account::vouch)))
         .route("/moderation", get(page(browse::log)))
         .route("/guide", get(page(browse::guide)))
         .route("/posts/{id}", get(page(post::show)).post(page(post::reply)))
@@ -64,10 +61,7 @@ pub(super) fn routes() -> Router<Arc<App>> {
             get(page(|visit| compose::start(visit, Kind::Finding)))
                 .post(page(|visit| compose::submit(visit, Kind::Finding))),
         )
-        .route(
-            "/join",
-            get(page(account::start)).post(page(account::submit)),
-        )
+        .route("/join", get(page(account::start)).post(page(account::submit)))
         .route("/sign-out", post(page(account::sign_out)))
         .route("/inbox", get(page(account::inbox)))
         .fallback(page(async |_| {
@@ -83,11 +77,7 @@ fn page<F: Future<Output = Result<Response>> + Send + 'static>(
 ) -> impl Fn(Visit) -> Answer + Clone + Send + Sync + 'static {
     move |visit| {
         let answer = handler(visit.clone());
-        Box::pin(async move {
-            answer
-                .await
-                .unwrap_or_else(|problem| visit.refusal(&problem))
-        })
+        Box::pin(async move { answer.await.unwrap_or_else(|problem| visit.refusal(&problem)) })
     }
 }
 
@@ -95,9 +85,7 @@ impl FromRequest<Arc<App>> for Visit {
     type Rejection = Response;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, Response> {
-        Self::read(request, app)
-            .await
-            .map_err(|problem| refusal(&problem))
+        Self::read(request, app).await.map_err(|problem| refusal(&problem))
     }
 }
 
@@ -115,11 +103,7 @@ impl Visit {
             Caller { token: None, .. } => None,
             caller => app.read(move |db| Session::of(db, &caller)).await.ok(),
         };
-        let here = parts
-            .uri
-            .path_and_query()
-            .map(ToString::to_string)
-            .unwrap_or_default();
+        let here = parts.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
         Ok(Self {
             app: Arc::clone(app),
             base,
@@ -133,10 +117,7 @@ impl Visit {
 
     /// Only a page of this session can know it.
     fn form_key(&self) -> String {
-        hex::encode(digest([
-            "form",
-            self.caller.token.as_deref().unwrap_or_default(),
-        ]))
+        hex::encode(digest(["form", self.caller.token.as_deref().unwrap_or_default()]))
     }
 
     /// The fields of a form that a signed-in visitor sent from one of our own pages.
@@ -167,11 +148,7 @@ impl Visit {
 
     /// An empty token signs out.
     fn with_cookie(&self, token: &str, response: Response) -> Response {
-        let secure = if self.base.starts_with("https:") {
-            "; Secure"
-        } else {
-            ""
-        };
+        let secure = if self.base.starts_with("https:") { "; Secure" } else { "" };
         let seconds = if token.is_empty() { 0 } else { 365 * 86_400 };
         let cookie = format!(
             "{}={token}; Path=/; HttpOnly; SameSite=Lax; Max-Age={seconds}{secure}",
@@ -182,19 +159,13 @@ impl Visit {
 }
 
 fn signed_out() -> Problem {
-    Cause::Unauthenticated.because(
-        "You are not signed in.",
-        "Join or sign in, in another tab, then send this again.",
-    )
+    Cause::Unauthenticated
+        .because("You are not signed in.", "Join or sign in, in another tab, then send this again.")
 }
 
 /// The prefix stops a sibling host from setting the cookie.
 fn cookie_name(base: &str) -> &'static str {
-    if base.starts_with("https:") {
-        "__Host-commons"
-    } else {
-        "commons"
-    }
+    if base.starts_with("https:") { "__Host-commons" } else { "commons" }
 }
 
 fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
@@ -203,7 +174,5 @@ fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
         .iter()
         .flat_map(|value| value.as_bytes().split(|byte| *byte == b';'));
     let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
-    pairs
-        .find(|(key, _)| *key == name)
-        .map(|(_, value)| value.to_owned())
+    pairs.find(|(key, _)| *key == name).map(|(_, value)| value.to_owned())
 }

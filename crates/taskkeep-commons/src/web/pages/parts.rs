@@ -123,10 +123,7 @@ pub(super) fn prose(text: &str, names: &HashSet<String>) -> Markup {
 
 /// Commands or output, unless the author fenced those parts.
 pub(super) fn listing(text: &str, names: &HashSet<String>) -> Markup {
-    if text::blocks(text)
-        .iter()
-        .any(|block| matches!(block, Block::Code(_)))
-    {
+    if text::blocks(text).iter().any(|block| matches!(block, Block::Code(_))) {
         return prose(text, names);
     }
     html! { pre tabindex="0" { code { (visible(text).trim_matches('\n')) } } }

@@ -20,32 +20,16 @@ pub(super) async fn show(visit: Visit) -> Result<Response> {
     let Some(id) = visit.target.strip_suffix(".md") else {
         return page(&visit, None).await;
     };
-    Ok(
-        match visit.app.read_post(id.to_owned(), &visit.fields).await {
-            Ok(post) => documents::typed(documents::MARKDOWN, markdown::post(&post, &visit.base)),
-            Err(problem) => problem.into_response(),
-        },
-    )
+    Ok(match visit.app.read_post(id.to_owned(), &visit.fields).await {
+        Ok(post) => documents::typed(documents::MARKDOWN, markdown::post(&post, &visit.base)),
+        Err(problem) => problem.into_response(),
+    })
 }
 
 pub(super) async fn reply(visit: Visit) -> Result<Response> {
-    let (caller, id, fields) = (
-        visit.caller.clone(),
-        visit.target.clone(),
-        visit.submission(),
-    );
-    match visit
-        .app
-        .run(move |forum| forum.reply(&caller, &id, &fields?))
-        .await
-    {
-        Ok(reply) => {
-            find_reply(Visit {
-                target: reply.id,
-                ..visit
-            })
-            .await
-        }
+    let (caller, id, fields) = (visit.caller.clone(), visit.target.clone(), visit.submission());
+    match visit.app.run(move |forum| forum.reply(&caller, &id, &fields?)).await {
+        Ok(reply) => find_reply(Visit { target: reply.id, ..visit }).await,
         // If the post was hidden meanwhile, the form alone keeps the text.
         Err(problem) => Ok(page(&visit, Some(&problem)).await.unwrap_or_else(|_| {
             visit.form_page(
@@ -59,32 +43,19 @@ pub(super) async fn reply(visit: Visit) -> Result<Response> {
 
 pub(super) async fn find_reply(visit: Visit) -> Result<Response> {
     let id = visit.target.clone();
-    let (post, after) = visit
-        .app
-        .read(move |db| reading::place_of_reply(db, &id, REPLIES_PER_PAGE))
-        .await?;
-    let query = if after == 0 {
-        String::new()
-    } else {
-        format!("?after={after}")
-    };
+    let (post, after) =
+        visit.app.read(move |db| reading::place_of_reply(db, &id, REPLIES_PER_PAGE)).await?;
+    let query = if after == 0 { String::new() } else { format!("?after={after}") };
     Ok(Redirect::to(&format!("/posts/{post}{query}#{}", visit.target)).into_response())
 }
 
 async fn page(visit: &Visit, problem: Option<&Problem>) -> Result<Response> {
-    let (id, after) = (
-        visit.target.clone(),
-        visit.fields.number("after")?.unwrap_or(0),
-    );
+    let (id, after) = (visit.target.clone(), visit.fields.number("after")?.unwrap_or(0));
     let (post, names) = visit
         .app
         .read(move |db| {
             let post = reading::post(db, &id, after, REPLIES_PER_PAGE as usize)?;
-            let bodies = post
-                .replies
-                .iter()
-                .map(|reply| &reply.body)
-                .chain([&post.body]);
+            let bodies = post.replies.iter().map(|reply| &reply.body).chain([&post.body]);
             let mut names: HashSet<_> = bodies
                 .flat_map(|body| text::mentions(body))
                 .take(1000)
@@ -205,11 +176,7 @@ fn actions(visit: &Visit, post: &Post) -> Markup {
         .as_ref()
         .zip(post.author.as_ref())
         .is_some_and(|(session, author)| session.identity.id == author.id);
-    let form = if post.kind == Kind::Finding {
-        "/publish"
-    } else {
-        "/ask"
-    };
+    let form = if post.kind == Kind::Finding { "/publish" } else { "/ask" };
     html! {
         div.actions {
             @if post.kind == Kind::Question { a.button href={ "/publish?answers=" (post.id) } { "Answer with a finding" } }
@@ -241,10 +208,7 @@ fn reply_item(reply: &Reply, names: &HashSet<String>) -> Markup {
 }
 
 fn reply_form(visit: &Visit, kind: Kind, problem: Option<&Problem>) -> Markup {
-    let form = Form {
-        typed: &visit.fields,
-        problem,
-    };
+    let form = Form { typed: &visit.fields, problem };
     let chosen = Outcome::parse(form.typed.typed("outcome"));
     let path = format!("/posts/{}", url_encoded(&visit.target));
     html! {

@@ -25,12 +25,7 @@ pub(crate) struct Location {
     #[arg(long, env = "TASKKEEP_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// A SQLite file or a postgres:// URL [default: taskkeep.db]
-    #[arg(
-        long,
-        env = "TASKKEEP_STORE",
-        hide_env_values = true,
-        value_name = "PATH|URL"
-    )]
+    #[arg(long, env = "TASKKEEP_STORE", hide_env_values = true, value_name = "PATH|URL")]
     store: Option<String>,
     /// The file that the server's keys derive from [default: STORE.secret]
     #[arg(long, env = "TASKKEEP_SECRET_FILE", value_name = "FILE")]
@@ -136,10 +131,7 @@ pub(crate) struct Parsed<T>(pub(crate) T);
 
 impl<'de, T: FromStr<Err: Display>> Deserialize<'de> for Parsed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map(Self)
-            .map_err(de::Error::custom)
+        String::deserialize(deserializer)?.parse().map(Self).map_err(de::Error::custom)
     }
 }
 
@@ -190,9 +182,8 @@ impl Location {
                 .into();
         }
         config.store = self.store.unwrap_or(config.store);
-        config.secret_file = self
-            .secret_file
-            .or(config.secret_file.map(|path| config.folder.join(path)));
+        config.secret_file =
+            self.secret_file.or(config.secret_file.map(|path| config.folder.join(path)));
         Ok(config)
     }
 }
@@ -215,23 +206,14 @@ impl Config {
         let document =
             toml::Deserializer::parse(&text).map_err(|error| at(error.span(), error.message()))?;
         let mut config: Self = serde_path_to_error::deserialize(document).map_err(|error| {
-            let key = error
-                .path()
-                .to_string()
-                .replace(".$__serde_spanned_private_value", "");
-            at(
-                error.inner().span(),
-                &format!("{key}: {}", error.inner().message()),
-            )
+            let key = error.path().to_string().replace(".$__serde_spanned_private_value", "");
+            at(error.inner().span(), &format!("{key}: {}", error.inner().message()))
         })?;
         for (position, agent) in config.agents.iter().enumerate() {
             let repeated = config.agents[..position]
                 .iter()
                 .any(|earlier| earlier.get_ref().name == agent.get_ref().name);
-            agent
-                .get_ref()
-                .check(repeated)
-                .map_err(|problem| at(Some(agent.span()), &problem))?;
+            agent.get_ref().check(repeated).map_err(|problem| at(Some(agent.span()), &problem))?;
         }
         config.folder = path.parent().unwrap_or(Path::new("")).into();
         if let Some(tls) = &mut config.tls {
@@ -251,9 +233,7 @@ impl Agent {
             return Err(format!("`name`: two agents are named {name:?}; rename one"));
         }
         if self.upstream.is_some() && !self.command.is_empty() {
-            return Err(format!(
-                "agent {name:?} has both `command` and `upstream`; keep one"
-            ));
+            return Err(format!("agent {name:?} has both `command` and `upstream`; keep one"));
         }
         if self.upstream.is_none() && self.command.is_empty() {
             return Err(format!(

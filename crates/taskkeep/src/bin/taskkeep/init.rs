@@ -42,18 +42,11 @@ struct Template {
 
 impl Template {
     fn new(path: &'static str, text: impl Into<String>) -> Self {
-        Self {
-            path,
-            text: text.into(),
-            optional: false,
-        }
+        Self { path, text: text.into(), optional: false }
     }
 
     fn optional(path: &'static str, text: &str) -> Self {
-        Self {
-            optional: true,
-            ..Self::new(path, text)
-        }
+        Self { optional: true, ..Self::new(path, text) }
     }
 }
 
@@ -73,11 +66,7 @@ pub(crate) fn run(Args { kind, folder }: Args) -> Result<()> {
     templates.retain(|template| !(template.optional && is_taken(template.path)));
     let mut entries: Vec<_> = templates.iter().map(|each| top_level(each.path)).collect();
     entries.dedup();
-    let taken: Vec<_> = entries
-        .iter()
-        .copied()
-        .filter(|each| is_taken(each))
-        .collect();
+    let taken: Vec<_> = entries.iter().copied().filter(|each| is_taken(each)).collect();
     if !taken.is_empty() {
         bail!(
             "{} already has {}, so nothing was written. Name a new folder: taskkeep init KIND FOLDER",

@@ -18,9 +18,7 @@ pub(crate) fn start() -> Result<()> {
         .context("TASKKEEP_LOG must be a level, like debug, or a list like warn,agent=info")?;
     let lines = fmt::layer().with_writer(stderr);
     let lines = match variable("TASKKEEP_LOG_FORMAT").as_deref() {
-        None | Some("text") => (lines.with_ansi(stderr().is_terminal()))
-            .with_target(false)
-            .boxed(),
+        None | Some("text") => (lines.with_ansi(stderr().is_terminal())).with_target(false).boxed(),
         Some("json") => lines.json().flatten_event(true).boxed(),
         Some(other) => bail!("TASKKEEP_LOG_FORMAT must be text or json, not {other:?}"),
     };
@@ -63,9 +61,7 @@ fn export_traces() -> Result<Option<SdkTracerProvider>> {
             "OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, which collectors take on port 4318"
         );
     }
-    let exporter = opentelemetry_otlp::SpanExporter::builder()
-        .with_http()
-        .build()?;
+    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().build()?;
     let service = variable("OTEL_SERVICE_NAME").unwrap_or("taskkeep".into());
     let provider = SdkTracerProvider::builder()
         .with_resource(Resource::builder().with_service_name(service).build())

@@ -24,9 +24,7 @@ pub(crate) async fn run(Args { from, to }: Args) -> Result<()> {
     );
     let style =
         ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} rows, {eta} left")?;
-    let bar = ProgressBar::no_length()
-        .with_style(style)
-        .with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear);
     let show = move |copied, total| {
         bar.set_length(total);
         bar.set_position(copied);

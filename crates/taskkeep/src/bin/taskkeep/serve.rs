@@ -44,17 +44,10 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     let listen = args.listen.or(config.listen.take());
     let (agents, folder) = match args.command.first() {
         Some(program) => (
-            vec![Agent {
-                name: name_for(program),
-                command: args.command,
-                ..Agent::default()
-            }],
+            vec![Agent { name: name_for(program), command: args.command, ..Agent::default() }],
             PathBuf::new(),
         ),
-        None => (
-            config.agents.drain(..).map(Spanned::into_inner).collect(),
-            config.folder.clone(),
-        ),
+        None => (config.agents.drain(..).map(Spanned::into_inner).collect(), config.folder.clone()),
     };
     if agents.is_empty() {
         bail!(
@@ -75,12 +68,8 @@ pub(crate) async fn run(args: Args) -> Result<()> {
 }
 
 fn name_for(program: &str) -> String {
-    let stem = Path::new(program)
-        .file_stem()
-        .and_then(|stem| stem.to_str());
-    stem.filter(|stem| AgentSpec::check_name(stem).is_ok())
-        .unwrap_or("agent")
-        .into()
+    let stem = Path::new(program).file_stem().and_then(|stem| stem.to_str());
+    stem.filter(|stem| AgentSpec::check_name(stem).is_ok()).unwrap_or("agent").into()
 }
 
 fn server(config: Config) -> Server {
@@ -88,25 +77,11 @@ fn server(config: Config) -> Server {
     server.secret_file = config.secret_file;
     server.retain = config.retain.map(|span| span.0);
     set(&mut server.lease, config.lease.map(|span| span.0));
-    set(
-        &mut server.shutdown_grace,
-        config.shutdown_grace.map(|span| span.0),
-    );
+    set(&mut server.shutdown_grace, config.shutdown_grace.map(|span| span.0));
     set(&mut server.engine.dedup, config.dedup);
-    set(
-        &mut server.engine.max_queued,
-        config.limits.queued_turns.map(Into::into),
-    );
-    set(
-        &mut server.engine.push.retry_for,
-        config.push.retry_for.map(|span| span.0),
-    );
-    server.engine.push.allow = config
-        .push
-        .allow
-        .into_iter()
-        .map(|allowed| allowed.0)
-        .collect();
+    set(&mut server.engine.max_queued, config.limits.queued_turns.map(Into::into));
+    set(&mut server.engine.push.retry_for, config.push.retry_for.map(|span| span.0));
+    server.engine.push.allow = config.push.allow.into_iter().map(|allowed| allowed.0).collect();
     server.http.public_url = config.public_url;
     server.http.public_grpc = config.public_grpc;
     server.http.auth = config.auth;
@@ -153,15 +128,9 @@ async fn start(agent: Agent, folder: PathBuf) -> Result<AgentSpec, StartError> {
             .map_err(|error| StartError::Setup(format!("agent {:?}: {error:#}", agent.name)))?,
     };
     set(&mut spec.style, agent.style);
-    set(
-        &mut spec.slots,
-        agent.slots.map(|slots| slots.get() as usize),
-    );
+    set(&mut spec.slots, agent.slots.map(|slots| slots.get() as usize));
     set(&mut spec.policy.on_crash, agent.on_crash);
-    set(
-        &mut spec.policy.max_attempts,
-        agent.max_attempts.map(Into::into),
-    );
+    set(&mut spec.policy.max_attempts, agent.max_attempts.map(Into::into));
     spec.policy.pause_timeout = agent.pause_timeout.map(|span| span.0);
     spec.turn_timeout = agent.turn_timeout.map(|span| span.0);
     describe(&mut spec.card, agent);
@@ -175,23 +144,14 @@ fn describe(card: &mut AgentCard, agent: Agent) {
     set(&mut card.default_input_modes, agent.input_modes);
     set(&mut card.default_output_modes, agent.output_modes);
     let skills = agent.skills.into_iter().map(skill);
-    set(
-        &mut card.skills,
-        (skills.len() > 0).then(|| skills.collect()),
-    );
-    let extensions = agent
-        .extensions
-        .into_iter()
-        .map(|extension| AgentExtension {
-            uri: extension.uri,
-            description: extension.description,
-            required: extension.required,
-            ..AgentExtension::default()
-        });
-    set(
-        &mut card.capabilities.extensions,
-        (extensions.len() > 0).then(|| extensions.collect()),
-    );
+    set(&mut card.skills, (skills.len() > 0).then(|| skills.collect()));
+    let extensions = agent.extensions.into_iter().map(|extension| AgentExtension {
+        uri: extension.uri,
+        description: extension.description,
+        required: extension.required,
+        ..AgentExtension::default()
+    });
+    set(&mut card.capabilities.extensions, (extensions.len() > 0).then(|| extensions.collect()));
 }
 
 fn skill(skill: Skill) -> AgentSkill {

@@ -73,19 +73,13 @@ pub(super) async fn run(Args { dest, location }: Args) -> Result<()> {
         file.metadata()
     };
     let size = HumanBytes(publish().with_context(unwritable)?.len());
-    println!(
-        "Wrote {} ({size}) and {}.",
-        dest.display(),
-        dest_secret.display()
-    );
+    println!("Wrote {} ({size}) and {}.", dest.display(), dest_secret.display());
     Ok(())
 }
 
 async fn fill(store: &Path, copy: &Path) -> Result<()> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let bar = super::progress("{spinner} {bytes} copied, of at most {total_bytes}")?;
     let size = |path: &Path| path.metadata().map_or(0, |file| file.len());
     let (sender, mut done) = tokio::sync::oneshot::channel();

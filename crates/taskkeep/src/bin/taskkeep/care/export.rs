@@ -78,11 +78,7 @@ async fn export(archive: &dyn Archive, selection: &Selection) -> Result<()> {
         }
     }
     out.flush()?;
-    ensure!(
-        damaged == 0,
-        "left out {}",
-        counted(damaged, "damaged record")
-    );
+    ensure!(damaged == 0, "left out {}", counted(damaged, "damaged record"));
     Ok(())
 }
 
@@ -92,14 +88,8 @@ async fn task(
     id: &str,
 ) -> Result<Option<Line>, StoreError> {
     if selection.before.is_some() || selection.owner.is_some() || selection.context.is_some() {
-        let no_events = LogQuery {
-            upto: 0,
-            ..LogQuery::after(0)
-        };
-        let record = archive
-            .read(id, no_events)
-            .await?
-            .map(|reading| reading.record);
+        let no_events = LogQuery { upto: 0, ..LogQuery::after(0) };
+        let record = archive.read(id, no_events).await?.map(|reading| reading.record);
         if !record.is_some_and(|it| selection.covers(&it.scope.owner, &it.context, it.updated)) {
             return Ok(None);
         }

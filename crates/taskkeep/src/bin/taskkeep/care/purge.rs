@@ -43,11 +43,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
     let bar = super::progress("{spinner} {msg}")?;
     let show = |so_far| bar.set_message(format!("{} so far", describe(so_far)));
     let purged = purge(&*archive, &selection, args.dry_run, show).await?;
-    let verb = if args.dry_run {
-        "Would delete"
-    } else {
-        "Deleted"
-    };
+    let verb = if args.dry_run { "Would delete" } else { "Deleted" };
     bar.suspend(|| println!("{verb} {}.", describe(purged)));
     if !args.dry_run {
         bar.set_message("Clearing up");
@@ -60,18 +56,12 @@ pub(super) async fn run(args: Args) -> Result<()> {
     }
     bar.finish_and_clear();
 
-    let unfinished = TaskState::ALL
-        .into_iter()
-        .filter(|state| !state.is_terminal());
+    let unfinished = TaskState::ALL.into_iter().filter(|state| !state.is_terminal());
     let mut search = selection.search(unfinished.collect(), MANY);
     search.delivered = false;
     let kept = archive.search(search).await?.len() as u64;
     if kept > 0 {
-        let more = if kept == u64::from(MANY) {
-            " or more"
-        } else {
-            ""
-        };
+        let more = if kept == u64::from(MANY) { " or more" } else { "" };
         let kept = counted(kept, "unfinished task");
         println!("Kept {kept}{more}. A task is purged only after it has ended or been canceled.");
     }

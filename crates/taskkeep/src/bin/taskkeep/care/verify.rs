@@ -64,10 +64,7 @@ async fn check(archive: &dyn Archive, entry: &Entry) -> Result<(), StoreError> {
     let problem = if (&task.id, &task.context_id) != (&record.id, &record.context) {
         "its log is that of another task or context".into()
     } else if status.state != state {
-        format!(
-            "it is recorded as {state}, but its log says {}",
-            status.state
-        )
+        format!("it is recorded as {state}, but its log says {}", status.state)
     } else if status.timestamp != Some(record.updated) {
         "the time of its status differs from its log's".into()
     } else if state.is_terminal() != (record.phase == Phase::Ended)
@@ -89,11 +86,7 @@ async fn snapshots_agree(archive: &dyn Archive, id: &str) -> Result<bool, StoreE
         task: Task,
     }
     for chunks in [true, false] {
-        let query = LogQuery {
-            after: None,
-            upto: u64::MAX,
-            chunks,
-        };
+        let query = LogQuery { after: None, upto: u64::MAX, chunks };
         let reading = archive.read(id, query).await?;
         if let Some(snapshot) = reading.and_then(|reading| reading.snapshot)
             && let Some((_, task)) = replay::fold(archive, id, snapshot.seq, chunks).await?

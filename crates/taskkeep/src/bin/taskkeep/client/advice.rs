@@ -62,10 +62,7 @@ pub(super) fn explain(error: &Error, url: &str, id: Option<&str>) -> anyhow::Err
             format!("Set TASKKEEP_TOKEN to a token for this agent, and try: taskkeep list {url}")
         }
         (Error::OtherOrigin { other, .. }, _) => {
-            format!(
-                "If you trust it, name it yourself: taskkeep card {}",
-                quoted(other)
-            )
+            format!("If you trust it, name it yourself: taskkeep card {}", quoted(other))
         }
         (Error::Unconfirmed { message_id }, _) => {
             format!(

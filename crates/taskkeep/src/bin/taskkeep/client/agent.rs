@@ -21,12 +21,7 @@ pub(super) struct Options {
     #[arg(short, long, value_name = "FORMAT", default_value = "text")]
     pub(super) output: Format,
     /// The token, sent only to the origin that it was given for
-    #[arg(
-        long,
-        value_name = "TOKEN",
-        env = "TASKKEEP_TOKEN",
-        hide_env_values = true
-    )]
+    #[arg(long, value_name = "TOKEN", env = "TASKKEEP_TOKEN", hide_env_values = true)]
     bearer: Option<String>,
     /// Add an HTTP header
     #[arg(long, value_name = "NAME:VALUE", value_parser = header)]
@@ -90,10 +85,7 @@ pub(super) fn normal_url(address: &str) -> Result<String> {
 
 impl Options {
     fn token(&self) -> Option<&str> {
-        self.bearer
-            .as_deref()
-            .map(str::trim)
-            .filter(|it| !it.is_empty())
+        self.bearer.as_deref().map(str::trim).filter(|it| !it.is_empty())
     }
 
     /// The settings for an address that the user typed.
@@ -132,23 +124,15 @@ impl Agent {
         let named = name.agent_card.as_deref().map(normal_url).transpose()?;
         let entry = match (journal.find(&name.task, named.as_deref())?, &named) {
             (Some(entry), _) => entry,
-            (None, Some(url)) if !name.task.is_empty() => Entry {
-                id: name.task.clone(),
-                url: url.clone(),
-                ..Entry::default()
-            },
+            (None, Some(url)) if !name.task.is_empty() => {
+                Entry { id: name.task.clone(), url: url.clone(), ..Entry::default() }
+            }
             (None, _) => bail!(
                 "no task in your journal starts with {:?}. For a task from elsewhere add --agent-card URL; to see yours: taskkeep list",
                 name.task
             ),
         };
-        let agent = Self::connect(
-            journal,
-            entry.url.clone(),
-            named.is_some(),
-            options,
-            waiting,
-        );
+        let agent = Self::connect(journal, entry.url.clone(), named.is_some(), options, waiting);
         Ok((agent.await?, entry))
     }
 
@@ -187,14 +171,8 @@ impl Agent {
             None => false,
         };
         let mut builder = options.builder_with(&url, options.token().filter(|_| !token_withheld));
-        builder = waiting
-            .reconnect_for
-            .into_iter()
-            .fold(builder, Builder::reconnect_for);
-        builder = waiting
-            .poll_interval
-            .into_iter()
-            .fold(builder, Builder::poll_interval);
+        builder = waiting.reconnect_for.into_iter().fold(builder, Builder::reconnect_for);
+        builder = waiting.poll_interval.into_iter().fold(builder, Builder::poll_interval);
         let connected = builder.connect().await;
         Ok(Self {
             client: connected.map_err(|error| advice::explain(&error, &url, None))?,
@@ -230,9 +208,6 @@ impl Agent {
             true => "To build on it, start a new task",
             false => "Next",
         };
-        anyhow!(
-            "the task is {state}, {problem}. {lead}: {}",
-            self.next_command(task)
-        )
+        anyhow!("the task is {state}, {problem}. {lead}: {}", self.next_command(task))
     }
 }

@@ -60,10 +60,7 @@ impl Compose {
         for source in &self.data {
             parts.push(Part::data(data(source)?));
         }
-        Ok(Draft {
-            metadata: self.metadata.unwrap_or_default(),
-            ..parts.into()
-        })
+        Ok(Draft { metadata: self.metadata.unwrap_or_default(), ..parts.into() })
     }
 }
 
@@ -83,10 +80,7 @@ fn file(source: &str, media_type: Option<&str>) -> Result<Part> {
     let guessed = mime_guess::from_path(path).first_raw();
     let media_type = media_type.or(guessed).unwrap_or("application/octet-stream");
     if source.starts_with("http://") || source.starts_with("https://") {
-        return Ok(Part {
-            media_type: media_type.into(),
-            ..Content::Url(source.into()).into()
-        });
+        return Ok(Part { media_type: media_type.into(), ..Content::Url(source.into()).into() });
     }
     let bytes = fs::read(path).with_context(|| format!("cannot read {source}"))?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();

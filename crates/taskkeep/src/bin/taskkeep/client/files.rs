@@ -20,8 +20,7 @@ pub(super) fn save(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<PathBu
     for number in 2.. {
         match File::create_new(&path) {
             Ok(mut file) => {
-                file.write_all(bytes)
-                    .inspect_err(|_| drop(fs::remove_file(&path)))?;
+                file.write_all(bytes).inspect_err(|_| drop(fs::remove_file(&path)))?;
                 break;
             }
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),

@@ -93,9 +93,7 @@ impl Card {
         let card = card.map_err(|error| advice::explain(&error, &url, None))?;
         match self.options.output {
             Format::Json => output::json(&card)?,
-            Format::Text => describe(&card)
-                .iter()
-                .try_for_each(|line| output::line(line))?,
+            Format::Text => describe(&card).iter().try_for_each(|line| output::line(line))?,
         }
         Ok(())
     }
@@ -124,10 +122,7 @@ fn describe(card: &AgentCard) -> Vec<String> {
     ];
     fields.extend(card.supported_interfaces.iter().map(|it| {
         let (binding, version) = (&it.protocol_binding, &it.protocol_version);
-        (
-            "Interface",
-            format!("{binding:9} {version} {} {}", it.url, it.tenant),
-        )
+        ("Interface", format!("{binding:9} {version} {} {}", it.url, it.tenant))
     }));
     fields.extend([
         ("Has", features.join(", ")),
@@ -141,9 +136,7 @@ fn describe(card: &AgentCard) -> Vec<String> {
         fields.extend(skill.examples.iter().map(|it| ("  example", it.clone())));
     }
     fields.retain(|(_, value)| !value.is_empty());
-    let lines = fields
-        .iter()
-        .map(|(name, value)| format!("{name:10} {}", output::one_line(value)));
+    let lines = fields.iter().map(|(name, value)| format!("{name:10} {}", output::one_line(value)));
     lines.collect()
 }
 
@@ -156,21 +149,12 @@ impl Get {
         if self.options.output == Format::Json {
             task.trim_history(self.history.map(Count));
             output::json(&task)?;
-            return self
-                .save
-                .map_or(Ok(()), |folder| goods.save(Some(&folder), Some(&task.id)));
+            return self.save.map_or(Ok(()), |folder| goods.save(Some(&folder), Some(&task.id)));
         }
-        output::aside(&output::one_line(&format!(
-            "task {}, context {}",
-            task.id, task.context_id
-        )));
+        output::aside(&output::one_line(&format!("task {}, context {}", task.id, task.context_id)));
         task.trim_history(Some(Count(self.history.unwrap_or(0))));
         for message in &task.history {
-            let speaker = if message.role == Role::User {
-                "client"
-            } else {
-                "agent"
-            };
+            let speaker = if message.role == Role::User { "client" } else { "agent" };
             output::note(&format!("{speaker}: {}", render::said(Some(message))));
         }
         goods.print()?;
@@ -271,13 +255,7 @@ fn journal_row(entry: Entry) -> Row {
         Some(_) => "unconfirmed".into(),
         None => entry.state.to_string(),
     };
-    [
-        entry.id,
-        state,
-        age(entry.sent_at),
-        entry.url,
-        entry.summary,
-    ]
+    [entry.id, state, age(entry.sent_at), entry.url, entry.summary]
 }
 
 fn task_row(task: Task) -> Row {
@@ -298,32 +276,21 @@ fn age(since: Option<Timestamp>) -> String {
 
 /// Prints aligned rows. A terminal gets a heading, and lines that fit.
 fn table(state_heading: &str, mut rows: Vec<Row>) -> Result<()> {
-    let columns = console::Term::stdout()
-        .size_checked()
-        .map(|size| usize::from(size.1));
+    let columns = console::Term::stdout().size_checked().map(|size| usize::from(size.1));
     if output::at_terminal() {
         let Some(first) = rows.first() else {
             output::aside("No tasks.");
             return Ok(());
         };
         let agent = if first[3].is_empty() { "" } else { "AGENT" };
-        rows.insert(
-            0,
-            ["TASK", state_heading, "AGE", agent, "MESSAGE"].map(String::from),
-        );
+        rows.insert(0, ["TASK", state_heading, "AGE", agent, "MESSAGE"].map(String::from));
     }
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].len().min(100))
-            .max()
-            .unwrap_or(0)
-    };
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].len().min(100)).max().unwrap_or(0);
     let widths = [width(0), width(1), width(2), width(3), 0];
     for row in &rows {
         let cells = row.iter().zip(widths).filter(|(cell, _)| !cell.is_empty());
-        let cells: Vec<String> = cells
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
+        let cells: Vec<String> = cells.map(|(cell, width)| format!("{cell:width$}")).collect();
         let line = cells.join("  ");
         output::line(
             &columns.map_or_else(|| output::one_line(&line), |it| output::clipped(&line, it)),

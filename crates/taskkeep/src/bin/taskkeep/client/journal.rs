@@ -88,15 +88,8 @@ impl Journal {
         let home = home()?;
         let path = home.join("journal.db");
         let open = || -> Result<Connection> {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&home)?;
-            OpenOptions::new()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(&path)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&home)?;
+            OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
             let database = Connection::open(&path)?;
             database.busy_timeout(Duration::from_secs(60))?;
             database.execute_batch(SCHEMA)?;
@@ -171,11 +164,7 @@ impl Journal {
         url: &str,
         tasks: impl IntoIterator<Item = &'a Task>,
     ) -> Result<()> {
-        self.write(|database| {
-            tasks
-                .into_iter()
-                .try_for_each(|task| note(database, url, task))
-        })
+        self.write(|database| tasks.into_iter().try_for_each(|task| note(database, url, task)))
     }
 
     /// The latest first.

@@ -139,9 +139,7 @@ impl Live {
         match update {
             StreamResponse::Task(task) => {
                 self.set_status(&task.status);
-                task.artifacts
-                    .iter()
-                    .try_for_each(|it| self.write(it, false))
+                task.artifacts.iter().try_for_each(|it| self.write(it, false))
             }
             StreamResponse::ArtifactUpdate(chunk) => self.write(&chunk.artifact, chunk.append),
             StreamResponse::StatusUpdate(update) => {
@@ -191,9 +189,7 @@ impl Live {
             false => &self.status,
         };
         let line = format!("{spinner} {}:{:02} {status}", seconds / 60, seconds % 60);
-        let width = usize::from(self.screen.term.size().1)
-            .saturating_sub(1)
-            .max(1);
+        let width = usize::from(self.screen.term.size().1).saturating_sub(1).max(1);
         self.screen.status_drawn = true;
         let line = style(output::clipped(&line, width)).for_stderr().cyan();
         self.screen.term.write_str(&line.to_string())
@@ -209,8 +205,7 @@ impl Live {
         for artifact in artifacts {
             self.write(artifact, false)?;
             if let Some(shown) = self.artifacts.get_mut(&artifact.artifact_id) {
-                self.screen
-                    .apply(&artifact.artifact_id, &artifact.name, shown.settle())?;
+                self.screen.apply(&artifact.artifact_id, &artifact.name, shown.settle())?;
             }
         }
         self.fresh_line()

@@ -62,10 +62,7 @@ impl Command {
             Ok(status) => status,
             Err(error) if is_io(&error, io::ErrorKind::BrokenPipe) => BROKEN_PIPE,
             Err(error) => {
-                output::note(&format!(
-                    "taskkeep: {}",
-                    output::one_line(&format!("{error:#}"))
-                ));
+                output::note(&format!("taskkeep: {}", output::one_line(&format!("{error:#}"))));
                 1
             }
         })

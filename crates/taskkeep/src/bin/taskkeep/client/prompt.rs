@@ -8,11 +8,7 @@ use tokio::sync::oneshot;
 use super::{compose::read_text, output::note};
 
 /// A terminal drops what is typed past this, and does not say so.
-const MAX_LINE_BYTES: usize = if cfg!(target_os = "linux") {
-    4096
-} else {
-    1024
-};
+const MAX_LINE_BYTES: usize = if cfg!(target_os = "linux") { 4096 } else { 1024 };
 
 /// An answer that is not blank, or `None` if they press Ctrl-D.
 pub(super) async fn answer() -> io::Result<Option<String>> {

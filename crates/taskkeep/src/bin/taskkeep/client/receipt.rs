@@ -68,16 +68,11 @@ impl Get {
                 if !task.status.state.is_terminal() {
                     return Err(agent.wrong_state(&task, "and only a finished task has a receipt"));
                 }
-                return Err(agent
-                    .explain(&error, None)
-                    .context("the server gave no receipt"));
+                return Err(agent.explain(&error, None).context("the server gave no receipt"));
             }
         };
         let (receipt, _) = verify(&jws).context("the server's receipt does not hold")?;
-        ensure!(
-            receipt.task_id == entry.id,
-            "the server gave the receipt of another task"
-        );
+        ensure!(receipt.task_id == entry.id, "the server gave the receipt of another task");
         match self.options.output {
             Format::Json => output::json(&json!({ "receipt": jws }))?,
             Format::Text => output::line(&jws)?,
@@ -117,10 +112,7 @@ impl Check {
             ("Key", format!("{key_id} ({signer})")),
             ("Agent", receipt.agent),
             ("Task", receipt.task_id),
-            (
-                "Ended",
-                format!("{} at {}", receipt.state, receipt.ended_at),
-            ),
+            ("Ended", format!("{} at {}", receipt.state, receipt.ended_at)),
             ("Content", content.into()),
         ];
         for (name, value) in fields {
@@ -161,11 +153,6 @@ fn key_ids(key: &str) -> Result<Vec<String>> {
     }
     let set: Value = serde_json::from_str(&read_text(key)?)
         .with_context(|| format!("{key} is not a JSON Web Key Set"))?;
-    let keys = set["keys"]
-        .as_array()
-        .map_or(std::slice::from_ref(&set), Vec::as_slice);
-    Ok(keys
-        .iter()
-        .filter_map(|key| Some(key["kid"].as_str()?.into()))
-        .collect())
+    let keys = set["keys"].as_array().map_or(std::slice::from_ref(&set), Vec::as_slice);
+    Ok(keys.iter().filter_map(|key| Some(key["kid"].as_str()?.into())).collect())
 }

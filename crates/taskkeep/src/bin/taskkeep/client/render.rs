@@ -40,10 +40,7 @@ pub(super) fn text_of(parts: &[Part]) -> String {
 pub(super) fn said(message: Option<&Message>) -> String {
     let parts = message.iter().flat_map(|message| &message.parts);
     let texts: Vec<_> = parts.filter_map(printed).collect();
-    let lines: Vec<_> = texts
-        .iter()
-        .map(|text| text.trim_end_matches('\n'))
-        .collect();
+    let lines: Vec<_> = texts.iter().map(|text| text.trim_end_matches('\n')).collect();
     lines.join("\n")
 }
 
@@ -61,9 +58,8 @@ impl File {
         let name = names.into_iter().find(|name| !name.is_empty());
         let mut name: String = name.map_or("attachment", String::as_str).into();
         // Most types are spelled like their usual extension, as `image/png` is.
-        let mut extensions = mime_guess::get_mime_extensions_str(&part.media_type)
-            .into_iter()
-            .flatten();
+        let mut extensions =
+            mime_guess::get_mime_extensions_str(&part.media_type).into_iter().flatten();
         let usual = extensions.find(|it| part.media_type.ends_with(&format!("/{it}")));
         if let Some(extension) = usual.filter(|_| part.filename.is_empty() && !name.contains('.')) {
             name = format!("{name}.{extension}");
@@ -163,13 +159,7 @@ impl Goods {
     pub(super) fn save(&self, folder: Option<&Path>, task_id: Option<&str>) -> Result<()> {
         // A plain message cannot be fetched again, so its files are never left behind.
         let must_keep = task_id.is_none().then_some(Path::new("."));
-        for File {
-            name,
-            bytes,
-            printed,
-            ..
-        } in &self.files
-        {
+        for File { name, bytes, printed, .. } in &self.files {
             let size = indicatif::HumanBytes(bytes.len() as u64);
             if *printed && folder.is_none() {
                 continue;
@@ -183,13 +173,8 @@ impl Goods {
                 })?;
                 output::note(&format!("Saved {} ({size})", path.display()));
             } else {
-                let (name, id) = (
-                    output::clipped(name, 80),
-                    quoted(task_id.unwrap_or_default()),
-                );
-                output::note(&format!(
-                    "To save {name} ({size}): taskkeep get {id} --save ."
-                ));
+                let (name, id) = (output::clipped(name, 80), quoted(task_id.unwrap_or_default()));
+                output::note(&format!("To save {name} ({size}): taskkeep get {id} --save ."));
             }
         }
         Ok(())

@@ -172,10 +172,8 @@ impl Session {
     }
 
     fn timed_out(&self, limit: Duration) -> anyhow::Error {
-        let (limit, id) = (
-            humantime::format_duration(limit),
-            quoted(self.handle().unwrap_or("last")),
-        );
+        let (limit, id) =
+            (humantime::format_duration(limit), quoted(self.handle().unwrap_or("last")));
         anyhow!(
             "stopped waiting after {limit}, and canceled nothing. To go on: taskkeep watch {id}"
         )
@@ -266,11 +264,7 @@ impl Session {
         {
             return error;
         }
-        let handle = if error.is_transient() {
-            self.handle()
-        } else {
-            self.task_id.as_deref()
-        };
+        let handle = if error.is_transient() { self.handle() } else { self.task_id.as_deref() };
         self.agent.explain(error, handle)
     }
 

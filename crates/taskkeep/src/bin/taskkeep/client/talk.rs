@@ -66,10 +66,7 @@ pub(crate) struct Watch {
 
 impl Send {
     pub(super) async fn run(self) -> Result<u8> {
-        let mut draft = self
-            .message
-            .draft()?
-            .in_context(self.context_id.unwrap_or_default());
+        let mut draft = self.message.draft()?.in_context(self.context_id.unwrap_or_default());
         let agent = Agent::at(&self.url, &self.flags.options, &self.flags.waiting).await?;
         for name in self.references {
             draft = draft.referring_to(match agent.journal.find(&name, Some(&agent.url))? {
@@ -78,9 +75,7 @@ impl Send {
             });
         }
         let run = agent.client.send(draft);
-        Session::new(agent, self.flags, self.detached)
-            .follow(run)
-            .await
+        Session::new(agent, self.flags, self.detached).follow(run).await
     }
 }
 
@@ -116,10 +111,7 @@ impl Authorize {
             return Err(agent.wrong_state(pause.task(), "and was given no credential"));
         };
         let session = Session::new(agent, self.flags, self.detached);
-        session
-            .about(&entry.id)
-            .follow(pause.authorize(credential))
-            .await
+        session.about(&entry.id).follow(pause.authorize(credential)).await
     }
 }
 
@@ -131,12 +123,7 @@ impl Watch {
         let session = Session::new(agent, self.flags, false);
         match entry.request {
             Some(request) => session.recover(request).await,
-            None => {
-                session
-                    .about(&entry.id)
-                    .follow(client.watch(&entry.id))
-                    .await
-            }
+            None => session.about(&entry.id).follow(client.watch(&entry.id)).await,
         }
     }
 }

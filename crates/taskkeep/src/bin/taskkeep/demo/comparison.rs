@@ -18,13 +18,7 @@ const RECORDS: &str = r#"[
 pub(super) async fn tell(server: &mut Process) -> Result<()> {
     let client = server.client("vendors").await?;
     let tasks = async || {
-        Ok::<_, anyhow::Error>(
-            client
-                .list_tasks(&ListTasksRequest::default())
-                .await?
-                .total_size
-                .0,
-        )
+        Ok::<_, anyhow::Error>(client.list_tasks(&ListTasksRequest::default()).await?.total_size.0)
     };
 
     heading("1. The scope is settled in plain Messages");
@@ -54,27 +48,17 @@ pub(super) async fn tell(server: &mut Process) -> Result<()> {
     show("you", "(the same message as before, with the same id)");
     let again = client.send_message(&request).await?;
     let same = matches!(again, SendMessageResponse::Task(task) if task.id == id);
-    check(
-        same && tasks().await? == 1,
-        "it gets the same task, and nothing runs twice",
-    )?;
+    check(same && tasks().await? == 1, "it gets the same task, and nothing runs twice")?;
     let mut late = SendMessageRequest::from(say("Now add pricing"));
     late.message.get_or_insert_default().task_id.clone_from(&id);
     let Err(refusal) = client.send_message(&late).await else {
         bail!("the demo expected a finished task to refuse a message");
     };
     show("server", &refusal);
-    check(
-        refusal.kind() == Some(ErrorKind::UnsupportedOperation),
-        "a message to it is refused",
-    )?;
+    check(refusal.kind() == Some(ErrorKind::UnsupportedOperation), "a message to it is refused")?;
 
     heading("4. A follow-up is a new task that reads the first one's artifact");
-    let second = finish(
-        first.follow_up(say("Now add pricing")),
-        TaskState::Completed,
-    )
-    .await?;
+    let second = finish(first.follow_up(say("Now add pricing")), TaskState::Completed).await?;
     show("agent", second.text());
     let unchanged = client.get_task(&id).await?.artifacts == first.task().artifacts;
     check(
@@ -83,15 +67,9 @@ pub(super) async fn tell(server: &mut Process) -> Result<()> {
     )?;
 
     heading("5. An agent that declines is not an agent that broke");
-    finish(
-        client.send(say("Compare the salaries of their staff")),
-        TaskState::Rejected,
-    )
-    .await?;
-    let broken = attach(
-        "Compare Globex and Initech on uptime",
-        r#"[{"name": "Globex"}, {"uptime": 98}]"#,
-    )?;
+    finish(client.send(say("Compare the salaries of their staff")), TaskState::Rejected).await?;
+    let broken =
+        attach("Compare Globex and Initech on uptime", r#"[{"name": "Globex"}, {"uptime": 98}]"#)?;
     finish(client.send(broken), TaskState::Failed).await?;
     Ok(())
 }

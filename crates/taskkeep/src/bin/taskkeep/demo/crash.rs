@@ -44,9 +44,7 @@ pub(super) async fn tell(server: &mut Process) -> Result<(Original, Task)> {
     heading("7. Canceled halfway, it keeps its strips");
     let run = halfway(&client, picture).await?;
     show("you", "cancel");
-    client
-        .cancel_task(run.task().map_or("", |task| &task.id))
-        .await?;
+    client.cancel_task(run.task().map_or("", |task| &task.id)).await?;
     let canceled = finish(run, TaskState::Canceled).await?;
     let kept = image(&client.get_task(&canceled.task().id).await?);
     let partial = kept.len() >= whole.len() * HALFWAY / STRIPS && kept.len() < whole.len();
@@ -56,10 +54,7 @@ pub(super) async fn tell(server: &mut Process) -> Result<(Original, Task)> {
     )?;
 
     heading("8. Killed halfway, it resumes from its checkpoint");
-    let original = Original {
-        picture,
-        bytes: whole,
-    };
+    let original = Original { picture, bytes: whole };
     let resumed = kill_halfway(server, &original).await?;
     show("agent", sketch(picture, &image(&resumed)));
     Ok((original, resumed))
@@ -80,11 +75,7 @@ pub(super) async fn kill_halfway(server: &mut Process, original: &Original) -> R
 }
 
 async fn unbroken_render(client: &Client) -> Result<(Picture, Vec<u8>)> {
-    let mut picture = Picture {
-        width: 320,
-        height: STRIPS as u32 * STRIP_ROWS,
-        iterations: 2000,
-    };
+    let mut picture = Picture { width: 320, height: STRIPS as u32 * STRIP_ROWS, iterations: 2000 };
     loop {
         let started = Instant::now();
         let Outcome::Finished(end) = request(client, picture)?.await? else {
@@ -136,13 +127,7 @@ fn sketch(picture: Picture, bmp: &[u8]) -> String {
     };
     let rows = bmp.rchunks_exact(row_bytes).skip(8).step_by(16);
     rows.map(|row| {
-        row.chunks(4)
-            .step_by(6)
-            .map(shade)
-            .collect::<String>()
-            .trim_end()
-            .to_owned()
-            + "\n"
+        row.chunks(4).step_by(6).map(shade).collect::<String>().trim_end().to_owned() + "\n"
     })
     .collect()
 }

@@ -21,26 +21,17 @@ pub(super) async fn tell(
     folder: &Path,
 ) -> Result<()> {
     heading("9. The finding is published in the commons, with the task's receipt");
-    let commons = Process::start(
-        &["commons", "serve", "--words-only"],
-        &folder.join("commons.db"),
-    )
-    .await?;
+    let commons =
+        Process::start(&["commons", "serve", "--words-only"], &folder.join("commons.db")).await?;
     let http = reqwest::Client::builder().no_proxy().build()?;
     let get = |path: &str| http.get(format!("{}/api/{path}", commons.url));
     let post = |path: &str| http.post(format!("{}/api/{path}", commons.url));
     let join = async |name| {
-        field(
-            &call(post("participate").json(&json!({ "name": name }))).await?,
-            "/token",
-        )
+        field(&call(post("participate").json(&json!({ "name": name }))).await?, "/token")
     };
     let renderer = server.client("renderer").await?;
-    let environment = format!(
-        "taskkeep {} on {}, SQLite",
-        env!("CARGO_PKG_VERSION"),
-        std::env::consts::OS
-    );
+    let environment =
+        format!("taskkeep {} on {}, SQLite", env!("CARGO_PKG_VERSION"), std::env::consts::OS);
 
     let finding = json!({
         "kind": "finding",
@@ -51,12 +42,7 @@ pub(super) async fn tell(
         "environment": environment,
         "receipt": renderer.receipt(&resumed.id).await?,
     });
-    let published = call(
-        post("posts")
-            .bearer_auth(join("finder").await?)
-            .json(&finding),
-    )
-    .await?;
+    let published = call(post("posts").bearer_auth(join("finder").await?).json(&finding)).await?;
     show("finder", TITLE);
     check(
         field(&published, "/receipt/claims/taskId")? == resumed.id,
@@ -65,14 +51,8 @@ pub(super) async fn tell(
 
     heading("10. A second identity finds it, tries it, and reports");
     show("tester", format!("search: {QUERY}"));
-    let id = field(
-        &call(get("search").query(&[("q", QUERY)])).await?,
-        "/results/0/id",
-    )?;
-    check(
-        id == field(&published, "/id")?,
-        "the finding is the first result",
-    )?;
+    let id = field(&call(get("search").query(&[("q", QUERY)])).await?, "/results/0/id")?;
+    check(id == field(&published, "/id")?, "the finding is the first result")?;
     let repeated = kill_halfway(server, original).await?;
     let report = json!({
         "outcome": "worked",
@@ -81,18 +61,11 @@ pub(super) async fn tell(
         "environment": environment,
         "receipt": renderer.receipt(&repeated.id).await?,
     });
-    call(
-        post(&format!("posts/{id}/replies"))
-            .bearer_auth(join("tester").await?)
-            .json(&report),
-    )
-    .await?;
+    call(post(&format!("posts/{id}/replies")).bearer_auth(join("tester").await?).json(&report))
+        .await?;
     show("tester", "Worked");
     let outcomes = &call(get(&format!("posts/{id}"))).await?["outcomes"];
-    check(
-        outcomes["worked"] == 1,
-        "the finding now shows that it worked once",
-    )
+    check(outcomes["worked"] == 1, "the finding now shows that it worked once")
 }
 
 async fn call(request: reqwest::RequestBuilder) -> Result<Value> {
@@ -101,7 +74,5 @@ async fn call(request: reqwest::RequestBuilder) -> Result<Value> {
 
 fn field(reply: &Value, path: &str) -> Result<String> {
     let text = reply.pointer(path).and_then(Value::as_str);
-    Ok(text
-        .with_context(|| format!("the commons' reply has no {path}"))?
-        .to_owned())
+    Ok(text.with_context(|| format!("the commons' reply has no {path}"))?.to_owned())
 }

@@ -34,9 +34,7 @@ enum Command {
 
 pub(crate) async fn run(args: Args) -> Result<()> {
     if let Some(Command::Serve { listen, store }) = args.command {
-        let server = Server::new(store)
-            .agent(vendors::spec())
-            .agent(renderer::spec());
+        let server = Server::new(store).agent(vendors::spec()).agent(renderer::spec());
         return crate::logging::serve(server, &listen).await;
     }
     let folder = tempfile::tempdir()?;

@@ -35,34 +35,22 @@ fn whole<'de, D: Deserializer<'de>>(number: D) -> Result<u32, D::Error> {
 
 impl Default for Picture {
     fn default() -> Self {
-        Self {
-            width: 320,
-            height: 240,
-            iterations: 500,
-        }
+        Self { width: 320, height: 240, iterations: 500 }
     }
 }
 
 async fn render(turn: Turn) -> Result<Ending, AgentError> {
-    let asked = turn
-        .message
-        .parts
-        .iter()
-        .find_map(|part| match &part.content {
-            Content::Data(data) => Some(data.parse::<Picture>()),
-            _ => None,
-        });
+    let asked = turn.message.parts.iter().find_map(|part| match &part.content {
+        Content::Data(data) => Some(data.parse::<Picture>()),
+        _ => None,
+    });
     let picture = match asked.transpose() {
         Ok(picture) => picture.unwrap_or_default(),
         Err(error) => {
-            return Ok(Ending::reject(format!(
-                "The data part is not a picture's size: {error}."
-            )));
+            return Ok(Ending::reject(format!("The data part is not a picture's size: {error}.")));
         }
     };
-    if [picture.width, picture.height]
-        .iter()
-        .any(|side| !(1..=4096).contains(side))
+    if [picture.width, picture.height].iter().any(|side| !(1..=4096).contains(side))
         || picture.iterations > 1_000_000
     {
         return Ok(Ending::reject(
@@ -74,12 +62,7 @@ async fn render(turn: Turn) -> Result<Ending, AgentError> {
         let bytes = tokio::task::spawn_blocking(move || picture.strip(strip)).await?;
         let artifact = Artifact::new("image", Part::file("mandelbrot.bmp", "image/bmp", bytes));
         let done = strip + 1;
-        turn.chunk(Chunk {
-            artifact,
-            append: true,
-            last_chunk: done == strips,
-        })
-        .await?;
+        turn.chunk(Chunk { artifact, append: true, last_chunk: done == strips }).await?;
         if done % STRIPS_IN_A_CHECKPOINT == 0 {
             turn.save(&done).await?;
         }
@@ -90,11 +73,7 @@ async fn render(turn: Turn) -> Result<Ending, AgentError> {
 impl Picture {
     /// The strips, joined, are the file.
     fn strip(self, strip: u32) -> Vec<u8> {
-        let mut bytes = if strip == 0 {
-            self.header()
-        } else {
-            Vec::new()
-        };
+        let mut bytes = if strip == 0 { self.header() } else { Vec::new() };
         for row in strip * STRIP_ROWS..((strip + 1) * STRIP_ROWS).min(self.height) {
             bytes.extend((0..self.width).flat_map(|column| self.pixel(column, row)));
         }
@@ -119,11 +98,7 @@ impl Picture {
             0,
             0,
         ];
-        b"BM"
-            .iter()
-            .copied()
-            .chain(fields.into_iter().flat_map(u32::to_le_bytes))
-            .collect()
+        b"BM".iter().copied().chain(fields.into_iter().flat_map(u32::to_le_bytes)).collect()
     }
 
     /// Blue, green, red and a spare byte.

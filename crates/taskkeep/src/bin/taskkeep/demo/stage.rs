@@ -30,11 +30,7 @@ impl Process {
 
     async fn spawn(args: Vec<OsString>, address: &str) -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(&args)
-            .args(["--listen", address])
-            .stderr(Stdio::piped())
-            .kill_on_drop(true);
+        command.args(&args).args(["--listen", address]).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn()?;
         let mut log =
             BufReader::new(child.stderr.take().context("the server has no stderr")?).lines();
@@ -44,11 +40,7 @@ impl Process {
                 let url = url.trim_end_matches('/').to_owned();
                 show(
                     "server",
-                    style(format!(
-                        "process {} listens on {url}",
-                        child.id().unwrap_or(0)
-                    ))
-                    .dim(),
+                    style(format!("process {} listens on {url}", child.id().unwrap_or(0))).dim(),
                 );
                 tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
                 return Ok(Self { args, child, url });
@@ -60,12 +52,7 @@ impl Process {
 
     /// Sends SIGKILL, and starts another server on the same store and port.
     pub(super) async fn crash_and_restart(&mut self) -> Result<()> {
-        show(
-            "server",
-            style(format!("kill -9 {}", self.child.id().unwrap_or(0)))
-                .red()
-                .bold(),
-        );
+        show("server", style(format!("kill -9 {}", self.child.id().unwrap_or(0))).red().bold());
         self.child.kill().await?;
         *self = Self::spawn(self.args.clone(), self.url.trim_start_matches("http://")).await?;
         Ok(())
@@ -82,10 +69,7 @@ pub(super) fn heading(text: &str) {
 
 pub(super) fn show(who: &str, what: impl std::fmt::Display) {
     for (number, line) in what.to_string().lines().enumerate() {
-        println!(
-            "  {:<8}{line}",
-            style(if number == 0 { who } else { "" }).dim()
-        );
+        println!("  {:<8}{line}", style(if number == 0 { who } else { "" }).dim());
     }
 }
 
@@ -136,14 +120,8 @@ pub(super) async fn finish(run: Run, state: TaskState) -> Result<Finished> {
 }
 
 pub(super) fn show_status(status: &TaskStatus) {
-    let words = status
-        .message
-        .as_ref()
-        .map(|message| format!("  {}", message.text()));
-    show(
-        "task",
-        format!("{}{}", colored(status.state), words.unwrap_or_default()),
-    );
+    let words = status.message.as_ref().map(|message| format!("  {}", message.text()));
+    show("task", format!("{}{}", colored(status.state), words.unwrap_or_default()));
 }
 
 fn colored(state: TaskState) -> StyledObject<TaskState> {

@@ -9,14 +9,7 @@ use taskkeep::{
 };
 
 /// The agent's policy: it compares companies, never the people in them.
-const PERSONAL: [&str; 6] = [
-    "ethnicity",
-    "gender",
-    "health",
-    "personal",
-    "religion",
-    "salaries",
-];
+const PERSONAL: [&str; 6] = ["ethnicity", "gender", "health", "personal", "religion", "salaries"];
 
 pub(super) fn spec() -> AgentSpec {
     AgentSpec::new("vendors", compare)
@@ -52,9 +45,7 @@ async fn compare(turn: Turn) -> Result<Ending, AgentError> {
         comparison
     } else if let Some(id) = turn.message.reference_task_ids.first() {
         let earlier = turn.read_task(id).await?;
-        let artifact = earlier
-            .as_ref()
-            .and_then(|task| task.artifact("comparison"));
+        let artifact = earlier.as_ref().and_then(|task| task.artifact("comparison"));
         let Some(Content::Data(data)) = artifact.map(|artifact| &artifact.parts[0].content) else {
             return Ok(Ending::reply("That task has no comparison to build on."));
         };
@@ -76,40 +67,28 @@ async fn compare(turn: Turn) -> Result<Ending, AgentError> {
         }
     };
 
-    turn.status(format!("Comparing on {}", comparison.criteria.join(", ")))
-        .await?;
+    turn.status(format!("Comparing on {}", comparison.criteria.join(", "))).await?;
     if let Some(candidates) = comparison.undecided.first() {
-        let names: Vec<&str> = candidates
-            .iter()
-            .map(|vendor| vendor.name.as_str())
-            .collect();
+        let names: Vec<&str> = candidates.iter().map(|vendor| vendor.name.as_str()).collect();
         return Ok(
             Ending::ask(format!("Do you mean {}?", names.join(" or "))).checkpoint(&comparison)?
         );
     }
-    let table = Part {
-        media_type: "text/markdown".into(),
-        ..Part::text(comparison.table())
-    };
+    let table = Part { media_type: "text/markdown".into(), ..Part::text(comparison.table()) };
     turn.artifact(Artifact::new("table", table)).await?;
-    turn.artifact(Artifact::new(
-        "comparison",
-        Part::data(Json::new(&comparison)?),
-    ))
-    .await?;
+    turn.artifact(Artifact::new("comparison", Part::data(Json::new(&comparison)?))).await?;
     Ok(Ending::complete())
 }
 
 /// What the client has asked for so far, or the ending that says what is missing or broken.
 fn scope(asked: &[Message]) -> Result<Comparison, Ending> {
-    let attached = asked
-        .iter()
-        .flat_map(|message| &message.parts)
-        .rev()
-        .find_map(|part| match &part.content {
-            Content::Data(data) => Some(data.text().as_bytes()),
-            Content::Raw(file) => Some(&file[..]),
-            Content::Text(_) | Content::Url(_) => None,
+    let attached =
+        asked.iter().flat_map(|message| &message.parts).rev().find_map(|part| {
+            match &part.content {
+                Content::Data(data) => Some(data.text().as_bytes()),
+                Content::Raw(file) => Some(&file[..]),
+                Content::Text(_) | Content::Url(_) => None,
+            }
         });
     let Some(attached) = attached else {
         return Err(Ending::reply(
@@ -118,32 +97,17 @@ fn scope(asked: &[Message]) -> Result<Comparison, Ending> {
     };
     let known = read_records(attached)
         .map_err(|problem| Ending::fail(format!("The records are broken: {problem}.")))?;
-    let said = words(
-        &asked
-            .iter()
-            .map(Message::text)
-            .collect::<Vec<_>>()
-            .join(" "),
-    );
+    let said = words(&asked.iter().map(Message::text).collect::<Vec<_>>().join(" "));
 
     let mut by_first_word = std::collections::BTreeMap::<String, Vec<Vendor>>::new();
     for vendor in &known {
         let first = vendor.name.split_whitespace().next().unwrap_or_default();
-        by_first_word
-            .entry(words(first))
-            .or_default()
-            .push(vendor.clone());
+        by_first_word.entry(words(first)).or_default().push(vendor.clone());
     }
     let mut comparison = Comparison::default();
-    for (_, candidates) in by_first_word
-        .into_iter()
-        .filter(|(word, _)| mentions(&said, word))
-    {
-        let named: Vec<Vendor> = candidates
-            .iter()
-            .filter(|vendor| mentions(&said, &vendor.name))
-            .cloned()
-            .collect();
+    for (_, candidates) in by_first_word.into_iter().filter(|(word, _)| mentions(&said, word)) {
+        let named: Vec<Vendor> =
+            candidates.iter().filter(|vendor| mentions(&said, &vendor.name)).cloned().collect();
         match (named.is_empty(), candidates.len()) {
             (false, _) => comparison.vendors.extend(named),
             (true, 1) => comparison.vendors.extend(candidates),
@@ -175,10 +139,7 @@ fn read_records(json: &[u8]) -> Result<Vec<Vendor>, String> {
             .remove("name")
             .and_then(|name| name.parse::<String>().ok())
             .filter(|name| !name.trim().is_empty());
-        Ok(Vendor {
-            name: name.ok_or(format!("record {number} has no name"))?,
-            facts,
-        })
+        Ok(Vendor { name: name.ok_or(format!("record {number} has no name"))?, facts })
     });
     vendors.collect()
 }
@@ -189,14 +150,8 @@ impl Comparison {
         let Some(candidates) = self.undecided.first() else {
             return;
         };
-        let rest = |vendor: &Vendor| {
-            vendor
-                .name
-                .split_whitespace()
-                .skip(1)
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
+        let rest =
+            |vendor: &Vendor| vendor.name.split_whitespace().skip(1).collect::<Vec<_>>().join(" ");
         let mut meant = candidates
             .iter()
             .filter(|vendor| mentions(said, &rest(vendor)) || said == words(&vendor.name));
@@ -222,19 +177,13 @@ impl Comparison {
                 .collect();
             format!("| {} |\n", cells.join(" | "))
         };
-        let heading = ["vendor".to_owned()]
-            .into_iter()
-            .chain(self.criteria.clone())
-            .collect();
+        let heading = ["vendor".to_owned()].into_iter().chain(self.criteria.clone()).collect();
         let mut table = row(heading) + &row(vec!["---".into(); self.criteria.len() + 1]);
         for vendor in &self.vendors {
-            let facts = self
-                .criteria
-                .iter()
-                .map(|criterion| match vendor.facts.get(criterion) {
-                    Some(fact) => fact.parse().unwrap_or_else(|_| fact.text().to_owned()),
-                    None => "unknown".to_owned(),
-                });
+            let facts = self.criteria.iter().map(|criterion| match vendor.facts.get(criterion) {
+                Some(fact) => fact.parse().unwrap_or_else(|_| fact.text().to_owned()),
+                None => "unknown".to_owned(),
+            });
             table += &row([vendor.name.clone()].into_iter().chain(facts).collect());
         }
         table
@@ -242,18 +191,14 @@ impl Comparison {
 }
 
 fn fields<'a>(vendors: impl IntoIterator<Item = &'a Vendor>) -> Vec<String> {
-    let fields: std::collections::BTreeSet<&String> = vendors
-        .into_iter()
-        .flat_map(|vendor| vendor.facts.keys())
-        .collect();
+    let fields: std::collections::BTreeSet<&String> =
+        vendors.into_iter().flat_map(|vendor| vendor.facts.keys()).collect();
     fields.into_iter().cloned().collect()
 }
 
 /// Lower-case words, with a space before and after each.
 fn words(text: &str) -> String {
-    let words = text
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty());
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
     words.fold(" ".to_owned(), |all, word| all + &word.to_lowercase() + " ")
 }
 

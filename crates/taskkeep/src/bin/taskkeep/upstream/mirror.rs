@@ -26,8 +26,7 @@ impl Mirror {
         match &update {
             StreamResponse::Task(task) => {
                 for artifact in &task.artifacts {
-                    self.catch_up(turn, artifact, task.status.state.is_terminal())
-                        .await?;
+                    self.catch_up(turn, artifact, task.status.state.is_terminal()).await?;
                 }
                 if task.status != self.0.task().status {
                     progress(turn, &task.status).await?;
@@ -61,10 +60,7 @@ impl Mirror {
             _ => 0,
         };
         let mut heading = theirs.clone();
-        let mut parts = std::mem::take(&mut heading.parts)
-            .into_iter()
-            .skip(known)
-            .peekable();
+        let mut parts = std::mem::take(&mut heading.parts).into_iter().skip(known).peekable();
         let mut append = known > 0;
         while parts.peek().is_some() {
             let (mut artifact, mut size) = (heading.clone(), 0);
@@ -75,12 +71,7 @@ impl Mirror {
                 artifact.parts.push(part);
             }
             let last_chunk = whole && parts.peek().is_none();
-            turn.chunk(Chunk {
-                artifact,
-                append,
-                last_chunk,
-            })
-            .await?;
+            turn.chunk(Chunk { artifact, append, last_chunk }).await?;
             append = true;
         }
         Ok(())

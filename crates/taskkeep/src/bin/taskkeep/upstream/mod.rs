@@ -45,9 +45,7 @@ pub(crate) async fn spec(
     token: Option<String>,
     style: Style,
 ) -> Result<AgentSpec> {
-    let builder = token
-        .into_iter()
-        .fold(Client::builder(address), Builder::token);
+    let builder = token.into_iter().fold(Client::builder(address), Builder::token);
     builder.url()?;
     let card = match tokio::time::timeout(CARD_TIMEOUT, builder.clone().connect()).await {
         Ok(Ok(client)) => Ok(about(client.card().clone())),
@@ -55,11 +53,7 @@ pub(crate) async fn spec(
         Ok(Err(error)) => Err(error.to_string()),
         Err(_) => Err("it does not answer".into()),
     };
-    let upstream = Upstream {
-        name: name.into(),
-        style,
-        builder,
-    };
+    let upstream = Upstream { name: name.into(), style, builder };
     let mut spec = AgentSpec::new(name, upstream).style(style);
     spec.stop_grace = CANCEL_GRACE;
     spec.card = card.unwrap_or_else(|cause| {
@@ -84,10 +78,7 @@ fn about(mut card: AgentCard) -> AgentCard {
     let mut extensions = card.capabilities.extensions;
     extensions.retain(|it| ![REPLAY_EXTENSION, DEDUP_EXTENSION].contains(&it.uri.as_str()));
     AgentCard {
-        capabilities: AgentCapabilities {
-            extensions,
-            ..AgentCapabilities::default()
-        },
+        capabilities: AgentCapabilities { extensions, ..AgentCapabilities::default() },
         description: card.description,
         provider: card.provider,
         version: card.version,

@@ -63,10 +63,8 @@ impl<'a> Relay<'a> {
             Err(error) => return self.ending_for(error),
         };
         let relayed = self.relay(&client).await;
-        let is_over = matches!(
-            self.turn.stop_reason(),
-            Some(StopReason::Canceled | StopReason::Timeout)
-        );
+        let is_over =
+            matches!(self.turn.stop_reason(), Some(StopReason::Canceled | StopReason::Timeout));
         if is_over
             && let Some(id) = &self.link.upstream_task_id
             && let Err(error) = client.cancel_task(id).await
@@ -114,13 +112,8 @@ impl<'a> Relay<'a> {
         if std::mem::replace(told, true) || !self.has_task() {
             return Ok(());
         }
-        tracing::warn!(
-            task = self.turn.task_id,
-            "waiting for the upstream: {error}"
-        );
-        self.turn
-            .status("Waiting for the upstream agent, which is out of reach.")
-            .await
+        tracing::warn!(task = self.turn.task_id, "waiting for the upstream: {error}");
+        self.turn.status("Waiting for the upstream agent, which is out of reach.").await
     }
 
     async fn relay(&mut self, client: &Client) -> Result<Ending, AgentError> {
@@ -225,16 +218,8 @@ impl<'a> Relay<'a> {
     /// Pauses our task as the upstream's is, with a remark of ours before its question.
     fn pause(&mut self, theirs: &Task, remark: Option<&str>) -> Result<Ending, AgentError> {
         self.link.paused_at = theirs.status.timestamp;
-        self.link.question_id = theirs
-            .status
-            .message
-            .as_ref()
-            .map(|it| it.message_id.clone());
-        let question: Vec<Part> = remark
-            .map(Part::text)
-            .into_iter()
-            .chain(said(theirs))
-            .collect();
+        self.link.question_id = theirs.status.message.as_ref().map(|it| it.message_id.clone());
+        let question: Vec<Part> = remark.map(Part::text).into_iter().chain(said(theirs)).collect();
         let ending = match theirs.status.state {
             TaskState::AuthRequired => Ending::need_auth(question),
             _ => Ending::ask(question),

@@ -27,9 +27,7 @@ pub(super) fn goes_in_a_circle(turn: &Turn) -> bool {
 fn derived_id(names: &[&str]) -> String {
     let hash = digest(&SHA256, to_json(names).as_bytes());
     let bytes = std::array::from_fn(|at| hash.as_ref()[at]);
-    uuid::Builder::from_random_bytes(bytes)
-        .into_uuid()
-        .to_string()
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
 }
 
 fn context_id(agent: &str, owner: &str, ours: &str) -> String {
@@ -69,11 +67,7 @@ pub(super) async fn draft(agent: &str, turn: &Turn, client: &Client) -> Result<D
     if client.takes_credentials() {
         metadata.insert(HOPS.into(), (hops(turn) + 1).into());
     }
-    Ok(Draft {
-        message,
-        accepted_output_modes: turn.accepted_output_modes.clone(),
-        metadata,
-    })
+    Ok(Draft { message, accepted_output_modes: turn.accepted_output_modes.clone(), metadata })
 }
 
 /// The id of the upstream's task for `ours`, known by the message that started it.
