@@ -37,7 +37,7 @@ async fn main() -> Result<(), AgentError> {
         Style::Task
     };
     // As `taskkeep serve` does.
-    taskkeep::http::record_metrics();
+    taskkeep::http::record_metrics()?;
     let mut server = Server::new(store).agent(AgentSpec::new("bench", agent).style(style));
     server.secret_file = std::env::var_os("TASKKEEP_SECRET_FILE").map(Into::into);
     Ok(server.serve(&address).await?)
