@@ -19,6 +19,7 @@ use crate::{
     Caller, Service,
     hub::Feed,
     node::shutting_down,
+    offload::sized,
     run::{self, Intake, Opening, notes},
 };
 
@@ -50,14 +51,17 @@ impl Service {
         request: SendMessageRequest,
     ) -> Result<Admitted, Error> {
         let SendMessageRequest { message, configuration, metadata, .. } = request;
-        let mut message = message.ok_or_else(|| Error::invalid("message", "is required"))?;
+        let message = message.ok_or_else(|| Error::invalid("message", "is required"))?;
         message.validate()?;
         self.check_against_card(caller, &message)?;
         if self.node.closing.is_cancelled() {
             return Err(shutting_down());
         }
-        let scope = self.scope(caller);
-        let key = self.node.settings.dedup.then(|| request_key(&scope, &message));
+        let (scope, dedup) = (self.scope(caller), self.node.settings.dedup);
+        let digested = sized(message.weight(), move || {
+            (dedup.then(|| request_key(&scope, &message)), scope, message)
+        });
+        let (key, scope, mut message) = digested.await;
         let options = notes::Options {
             accepted_output_modes: configuration.accepted_output_modes,
             metadata,

@@ -13,6 +13,7 @@ mod hub;
 mod keys;
 mod load;
 mod node;
+pub mod offload;
 mod process;
 mod query;
 mod run;

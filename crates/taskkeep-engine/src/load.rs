@@ -9,7 +9,7 @@ use taskkeep_core::{
 };
 use taskkeep_store::{Filter, LogQuery, Snapshot, StoreError};
 
-use crate::node::Node;
+use crate::{node::Node, offload::sized};
 
 /// A snapshot is saved when a read replays this much more than the task is worth.
 const WASTED_BYTES: usize = 64 << 10;
@@ -62,18 +62,17 @@ impl Node {
             };
         let (mut fold, mut replayed) = (Fold::new(task), 0);
         loop {
-            for page in &reading.pages {
+            for page in std::mem::take(&mut reading.pages) {
                 replayed += page.body.len();
-                for (_, event) in
-                    page.events()?.filter(|(seq, _)| (from + 1..=query.upto).contains(seq))
-                {
+                query.after = Some(page.last);
+                let events = sized(page.body.len(), move || page.events()).await?;
+                for (_, event) in events.filter(|(seq, _)| (from + 1..=query.upto).contains(seq)) {
                     if artifacts || !matches!(event, Event::Chunk(_)) {
                         fold.apply(event);
                         let task = fold.task();
                         said.resize(task.history.len(), task.status.timestamp.unwrap_or_default());
                     }
                 }
-                query.after = Some(page.last);
             }
             if !reading.more {
                 break;

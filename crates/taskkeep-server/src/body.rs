@@ -1,4 +1,4 @@
-//! Reads request bodies within their limits, and keeps large ones off the async threads.
+//! Reads request bodies within their limits.
 
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use serde::{Serialize, de::IgnoredAny};
+pub(crate) use taskkeep_engine::offload::{LARGE, sized};
 use tokio::time::timeout;
 
 use crate::{
@@ -21,8 +22,6 @@ use crate::{
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const A2A_JSON: &str = "application/a2a+json";
 
-/// Parsing or writing this many bytes takes long enough to delay other connections.
-pub(crate) const LARGE: usize = 256 << 10;
 const LINGER: Duration = Duration::from_secs(10);
 
 /// A request's body. What is left unread is discarded in the background, because a client whose
@@ -94,22 +93,6 @@ impl Drop for Upload {
             let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
             runtime.spawn(async { timeout(LINGER, discard).await });
         }
-    }
-}
-
-/// Does `work` on `bytes` bytes here if that is quick, and otherwise on a blocking thread.
-pub(crate) async fn sized<T: Send + 'static>(
-    bytes: usize,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> T {
-    if bytes < LARGE {
-        return work();
-    }
-    match tokio::task::spawn_blocking(work).await {
-        Ok(done) => done,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this future too.
-        Err(_) => std::future::pending().await,
     }
 }
 

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use taskkeep_core::{
     Json, Metadata, Timestamp,
     lifecycle::{Chunk, Command, Ending as Kind, Event, Output, Phase, Policy, Record},
-    model::Part,
+    model::{Message, Part},
     to_json,
 };
 use taskkeep_store::{Change, Clear};
 use tokio::sync::oneshot;
 
 use super::notes::{self, encode};
-use crate::{Ending, turn::SavedStep};
+use crate::{Ending, offload::sized, turn::SavedStep};
 
 /// However its text is escaped, an act of this size fits in one row of either store.
 const MAX_ACT_BYTES: usize = 128 << 20;
@@ -195,14 +195,14 @@ impl Journal {
         }
     }
 
-    /// Everything since the last call.
-    pub(super) fn take(&mut self) -> (Change, Receipt) {
+    /// Everything since the last call. The future only encodes it.
+    pub(super) fn take(&mut self) -> (impl Future<Output = Change> + use<>, Receipt) {
         self.is_dirty = false;
-        let change = Change {
-            notes: std::mem::take(&mut self.notes).into_iter().collect(),
-            clear: std::mem::replace(&mut self.clear, Clear::Nothing),
-            ..Change::new(self.record.clone(), std::mem::take(&mut self.events))
-        };
+        let (record, events) = (self.record.clone(), std::mem::take(&mut self.events));
+        let notes = std::mem::take(&mut self.notes).into_iter().collect();
+        let clear = std::mem::replace(&mut self.clear, Clear::Nothing);
+        let bytes = events.iter().map(content_bytes).sum();
+        let change = sized(bytes, move || Change { notes, clear, ..Change::new(record, events) });
         (change, std::mem::take(&mut self.receipt))
     }
 
@@ -219,5 +219,15 @@ impl Journal {
     fn set(&mut self, name: String, value: Vec<u8>) {
         self.has_notes = true;
         self.notes.insert(name, Some(value));
+    }
+}
+
+fn content_bytes(event: &Event) -> usize {
+    match event {
+        Event::Submitted { message, .. } => message.weight(),
+        Event::Resumed { message, .. } | Event::Status { message, .. } => {
+            message.as_ref().map_or(0, Message::weight)
+        }
+        Event::Chunk(chunk) => chunk.artifact.weight(),
     }
 }

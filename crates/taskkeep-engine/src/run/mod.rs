@@ -13,7 +13,7 @@ use taskkeep_core::{
     lifecycle::{Command, Ending, FirstAct, Phase, Record, Scope},
     model::{Message, Part, Role},
 };
-use taskkeep_store::{Exchange, Fence, Handled, Held, Outcome, RequestKey, Webhook};
+use taskkeep_store::{Change, Exchange, Fence, Handled, Held, Outcome, RequestKey, Webhook};
 
 pub(crate) use self::journal::Act;
 use self::{
@@ -146,8 +146,8 @@ impl Runner {
     async fn create(&mut self, intake: Intake) -> Option<Receipt> {
         let Intake { key, webhook, respond } = intake;
         let node = &self.service.node;
-        let (mut change, receipt) = self.journal.take();
-        change.webhook = webhook;
+        let (change, receipt) = self.journal.take();
+        let change = Change { webhook, ..change.await };
         let response = match node.store.create(change, key, node.settings.max_queued).await {
             Ok(Outcome::Stored(change, fence)) => {
                 self.fence = fence;

@@ -94,8 +94,12 @@ pub(super) fn acknowledge(attempt: &Attempt, receipt: Receipt) {
 }
 
 /// Writes `change`, for as long as that takes. False if the fence is out of date.
-async fn advance(service: Arc<Service>, fence: Fence, change: Change) -> bool {
-    let (node, change) = (&service.node, Arc::new(change));
+async fn advance(
+    service: Arc<Service>,
+    fence: Fence,
+    change: impl Future<Output = Change>,
+) -> bool {
+    let (node, change) = (&service.node, Arc::new(change.await));
     let stored = node.persist(|| node.store.advance(fence, change.clone())).await == Ok(true);
     if stored {
         service.announce(&change, fence);

@@ -1,6 +1,7 @@
 //! The default store: one SQLite file, one writer, and an fsync for each group of writes.
 
 mod archive;
+mod backfill;
 mod dedup;
 mod exchanges;
 mod list;
@@ -22,7 +23,7 @@ use tokio::sync::broadcast;
 
 pub use self::archive::{copy_sqlite, rewrite_sqlite};
 pub(crate) use self::{archive::SqliteArchive, open::open_existing};
-use self::{readers::Readers, writer::Writer};
+use self::{backfill::Backfill, readers::Readers, writer::Writer};
 use crate::{
     Archive, Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing,
     LogQuery, Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError, Wake,
@@ -34,6 +35,7 @@ pub struct SqliteStore {
     // Dropped first: the writer then closes last, and folds the WAL into the file.
     readers: Readers,
     archive: SqliteArchive,
+    _backfill: Backfill,
     writer: Writer,
     wakes: broadcast::Sender<Wake>,
 }
@@ -47,6 +49,7 @@ impl SqliteStore {
             writer: Writer::start(open::connect_writer(&path)?, lock, wakes.clone())?,
             readers: Readers::start(&path)?,
             archive: SqliteArchive::attach(&path)?,
+            _backfill: Backfill::start(&path)?,
             wakes,
         })
     }

@@ -113,12 +113,13 @@ fn schema_version(db: &Connection, path: &Path) -> Result<usize> {
 }
 
 fn migrate(db: &mut Connection, version: usize) -> rusqlite::Result<()> {
-    // Checkpoints are rare, so that a page which changes in every commit is copied seldom.
+    // Under steady writes `Backfill` never quite catches up. The writer then does the rest itself
+    // now and then, which lets the WAL start over.
     // The cache is small, because SQLite walks all of it after a commit that has split pages.
     db.execute_batch(
         "PRAGMA journal_mode = WAL;
          PRAGMA cache_size = -8192;
-         PRAGMA wal_autocheckpoint = 4000;
+         PRAGMA wal_autocheckpoint = 12000;
          PRAGMA journal_size_limit = 67108864;",
     )?;
     let transaction = db.transaction()?;
