@@ -215,3 +215,8 @@ def test_every_operation_answers_as_the_openapi_file_says(commons):
                 if value:
                     schema = part["content"]["application/json"]["schema"]
                     jsonschema.validate(value, schema | {"components": openapi["components"]})
+
+
+def test_a_refusal_leaves_the_connection_usable(commons):
+    for _ in range(20):
+        assert commons.http.put("/api/posts", content=b" " * 500_000).status_code == 405

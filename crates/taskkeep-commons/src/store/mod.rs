@@ -21,6 +21,11 @@ pub(crate) struct Store {
 impl Store {
     pub(crate) fn open_or_create(path: &Path) -> anyhow::Result<Self> {
         let open = || {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+            anyhow::ensure!(
+                folder.is_none_or(Path::is_dir),
+                "its folder does not exist; make it, or pass another --store"
+            );
             let mut writer = connect(path)?;
             prepare(&mut writer)?;
             anyhow::Ok(Self {

@@ -58,20 +58,28 @@ impl Arrival {
 pub(super) async fn guard(
     State(site): State<Arc<Site>>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Response {
     let writes = !request.method().is_safe();
     let path = request.uri().path();
     let for_agents = path.starts_with("/api") || path == "/mcp";
-    let mut response = match site.admit(peer.ip(), request.headers(), writes) {
-        Ok(arrival) => {
-            request.extensions_mut().insert(arrival);
-            next.run(request).await
+    // Read first, because a reply to a request with an unread body closes the connection unannounced.
+    let (mut parts, body) = request.into_parts();
+    let body = read_body(body).await;
+    let closes = body.is_err();
+    let admitted = site.admit(peer.ip(), &parts.headers, writes);
+    let mut response = match admitted.and_then(|arrival| Ok((arrival, body?))) {
+        Ok((arrival, body)) => {
+            parts.extensions.insert(arrival);
+            next.run(Request::from_parts(parts, body.into())).await
         }
         Err(problem) if for_agents => problem.into_response(),
         Err(problem) => pages::refusal(&problem),
     };
+    if closes {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     if writes {
         response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     }
