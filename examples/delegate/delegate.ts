@@ -4,7 +4,7 @@ import { run } from "taskkeep";
 import type { Ending, Message, Task, Turn } from "taskkeep";
 
 /** The child's JSON-RPC address. */
-const CHILD_URL = process.env.CHILD_URL ?? "http://127.0.0.1:8421/";
+const CHILD_URL = process.env.CHILD_URL ?? "http://127.0.0.1:8430/";
 const FIRST_POLL_SECONDS = 0.25;
 const LONGEST_POLL_SECONDS = 60;
 

@@ -110,16 +110,16 @@ def test_the_chat_streams_retries_a_broken_answer_and_keeps_its_context(example,
             model.tokens.put(token)
         return server.send(message(said, contextId=context), returnImmediately=True)
 
-    first = chat("I am Ada", "one", "Hel")
+    first = chat("I am Blue Team", "one", "Hel")
     assert text(wait_for(lambda: server.get(first).get("artifacts"))[0]) == "Hel"
-    for token in (False, "Hi, ", "Ada", True):
+    for token in (False, "Hi, ", "Blue Team", True):
         model.tokens.put(token)
-    assert output(server.reach(first, "completed", "failed")) == "Hi, Ada"
+    assert output(server.reach(first, "completed", "failed")) == "Hi, Blue Team"
 
     server.restart()
-    server.reach(chat("Who am I?", "one", "Ada", True), "completed")
+    server.reach(chat("Who am I?", "one", "Blue Team", True), "completed")
     server.reach(chat("Who am I?", "two", "No idea", True), "completed")
-    assert model.prompts[2:] == [["I am Ada", "Hi, Ada", "Who am I?"], ["Who am I?"]]
+    assert model.prompts[2:] == [["I am Blue Team", "Hi, Blue Team", "Who am I?"], ["Who am I?"]]
 
 
 def test_a_delegate_relays_a_question_and_outlasts_both_servers(example, serve, tmp_path):

@@ -37,14 +37,14 @@ def test_a_question_an_answer_and_the_result_across_two_kills(kind, taskkeep, se
     assert "Who is it for?" in "".join(finish(taskkeep("send", server.url, "a kite"), status=6))
     server.restart()
 
-    reply = taskkeep("reply", "last", "Ada")
+    reply = taskkeep("reply", "last", "Blue Team")
     (task,) = server.call("ListTasks")["tasks"]
     ordered = text(wait_for(lambda: server.get(task).get("artifacts"))[0]).splitlines()[0]
     server.restart()
 
     assert re.fullmatch(r"Order \w{6}: a kite", ordered)
     # The order number is random, so a second call of the step would change it.
-    assert finish(reply)[0] == f"{ordered}\nWrapped for Ada.\n"
+    assert finish(reply)[0] == f"{ordered}\nWrapped for Blue Team.\n"
 
 
 def test_the_rust_project_resolves_and_its_agent_resumes(taskkeep, tmp_path):
@@ -69,8 +69,8 @@ def test_the_rust_project_resolves_and_its_agent_resumes(taskkeep, tmp_path):
     with running():
         finish(taskkeep("send", f"http://{address}", "a kite"), status=6)
     with running():
-        out, _ = finish(taskkeep("reply", "last", "Ada"))
-    assert re.fullmatch(r"Order \d{6}: a kite\nWrapped for Ada.\n", out)
+        out, _ = finish(taskkeep("reply", "last", "Blue Team"))
+    assert re.fullmatch(r"Order \d{6}: a kite\nWrapped for Blue Team.\n", out)
 
 
 def test_the_command_agent_counts_words(taskkeep, serve, tmp_path):

@@ -89,8 +89,8 @@ def test_nothing_that_a_command_started_is_left_behind(shell, how):
     assert (server.folder / "runs").read_text() == "run\n"
 
 
-def test_cancel_sends_sigterm_first(shell):
-    server = shell("trap 'touch tidied; exit' TERM; echo up; sleep 600 & wait")
+def test_cancel_gives_the_whole_group_time_to_tidy_up(shell):
+    server = shell("(trap 'sleep 0.2; touch tidied; exit' TERM; sleep 600 & echo up; wait); true")
     task = server.send(message(""), returnImmediately=True)
     wait_for(lambda: outputs(server.get(task)))
     server.call("CancelTask", id=task["id"])

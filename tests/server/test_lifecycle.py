@@ -262,3 +262,11 @@ def test_a_listing_filters_counts_and_walks_through_a_change(server):
     assert listed(statusTimestampAfter=since) == ([moved, tasks[6]["id"]], 2, "")
     assert "pageToken" in refusal(listed, pageToken="nonsense").message
     assert refusal(server.send, message([])).code == -32602
+
+
+def test_references_count_towards_the_size_of_a_page(server):
+    for _ in range(3):
+        request = script(COMPLETE, fields={"referenceTaskIds": ["r" * 1000] * 17_000})
+        server.send(request, historyLength=0)
+    page = server.call("ListTasks")
+    assert (len(page["tasks"]), page["totalSize"], bool(page["nextPageToken"])) == (2, 3, True)

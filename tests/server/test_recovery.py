@@ -149,6 +149,7 @@ def test_shutdown_lets_turns_end_and_spends_no_attempt_on_the_rest(serve):
         '{"type":"wait","turn":"TURN","seconds":-1}',
         '{"type":"wait","turn":"TURN","seconds":1e300}',
         '{"type":"complete","turn":"TURN","text":5}',
+        '{"type": "complete", "parts": [{"data": NaN}], "turn": "TURN"}',
         '{"type":"checkpoint","turn":"TURN","state":' + "[" * 500 + "]" * 500 + "}",
     ],
 )
@@ -169,3 +170,12 @@ def test_a_stray_line_goes_to_the_log_as_plain_text(server):
         False,
         True,
     )
+
+
+def test_long_turns_that_are_kept_apart_do_not_keep_a_later_suspect_waiting(serve):
+    server = serve(config=config("max_attempts = 2"))
+    long = [server.send(script(gate(), COMPLETE), returnImmediately=True) for _ in range(20)]
+    wait_for(lambda: len(heard(server)) == 20)
+    assert [state(server.send(script(DIE))) for _ in range(2)] == ["failed", "failed"]
+    open_gate(server)
+    assert {state(server.reach(task, "completed", "failed")) for task in long} == {"completed"}

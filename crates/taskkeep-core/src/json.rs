@@ -35,21 +35,9 @@ impl Json {
 
     /// The same value with sorted keys and one spelling for each string.
     pub(crate) fn canonical(&self) -> serde_json::Result<Self> {
-        let raw = match self.text().as_bytes().first() {
-            Some(b'{') => {
-                let mut members: Metadata = self.parse()?;
-                canonicalize(members.values_mut())?;
-                serde_json::value::to_raw_value(&members)
-            }
-            Some(b'[') => {
-                let mut items: Vec<Self> = self.parse()?;
-                canonicalize(&mut items)?;
-                serde_json::value::to_raw_value(&items)
-            }
-            Some(b'"') => serde_json::value::to_raw_value(&self.parse::<String>()?),
-            _ => return Ok(self.clone()),
-        };
-        Ok(Self(raw?.into()))
+        let mut out = String::with_capacity(self.text().len());
+        write_canonical(self.text(), &mut out)?;
+        Ok(Self(RawValue::from_string(out)?.into()))
     }
 
     /// Drops white space, since SSE and the agent protocol are framed by lines, and refuses what
@@ -81,6 +69,52 @@ impl Json {
         compact.push_str(&text[copied..]);
         Ok(Self(RawValue::from_string(compact)?.into()))
     }
+}
+
+/// Writes the value that the compact JSON `text` starts with, in one pass, and returns the rest.
+fn write_canonical<'a>(mut text: &'a str, out: &mut String) -> serde_json::Result<&'a str> {
+    let (open, close) = match text.as_bytes().first() {
+        Some(b'[') => ('[', ']'),
+        Some(b'{') => ('{', '}'),
+        Some(b'"') => {
+            let (string, rest) = text.split_at(string_length(text)?);
+            match string.contains('\\') {
+                true => out.push_str(&crate::to_json(&serde_json::from_str::<String>(string)?)),
+                false => out.push_str(string),
+            }
+            return Ok(rest);
+        }
+        _ => {
+            let (scalar, rest) = text.split_at(text.find([',', ']', '}']).unwrap_or(text.len()));
+            out.push_str(scalar);
+            return Ok(rest);
+        }
+    };
+    out.push(open);
+    text = &text[1..];
+    let (start, mut members) = (out.len(), Vec::new());
+    while !text.starts_with(close) {
+        if let Some(rest) = text.strip_prefix(',') {
+            out.push(',');
+            text = rest;
+        }
+        let from = out.len();
+        text = write_canonical(text, out)?;
+        if let Some(value) = text.strip_prefix(':') {
+            let key = from..out.len();
+            out.push(':');
+            text = write_canonical(value, out)?;
+            members.push((key, from..out.len()));
+        }
+    }
+    if !members.is_sorted_by_key(|(key, _)| &out[key.clone()]) {
+        members.sort_by_key(|(key, _)| &out[key.clone()]);
+        let sorted: Vec<&str> = members.into_iter().map(|(_, member)| &out[member]).collect();
+        let sorted = sorted.join(",");
+        out.replace_range(start.., &sorted);
+    }
+    out.push(close);
+    Ok(&text[1..])
 }
 
 /// The length, quotes included, of the JSON string that `text` starts with.

@@ -96,19 +96,25 @@ impl Service {
     }
 
     /// Runs a turn that may or may not make a task. A duplicate waits until that is decided.
-    async fn admit_undecided(self: Arc<Self>, opening: Opening, intake: Intake) {
+    async fn admit_undecided(self: Arc<Self>, opening: Opening, mut intake: Intake) {
         let node = &self.node;
         let mut first = None;
         let prepared = async {
             if let Some(key) = intake.key {
-                first = Some(FirstOfItsKind::wait(&self, key).await);
+                first = tokio::select! {
+                    biased;
+                    first = FirstOfItsKind::wait(&self, key) => Some(first),
+                    // A duplicate whose client has gone adds nothing to the first request.
+                    () = intake.respond.closed() => return Err(shutting_down()),
+                };
                 if let Some(handled) =
                     node.store.handled(key).await.map_err(|error| node.report(error))?
                 {
                     return Ok(Err(handled));
                 }
             }
-            let slot = self.slots.take_for(&opening.scope.owner, node.settings.max_queued);
+            let (owner, bytes) = (&opening.scope.owner, opening.message.weight());
+            let slot = self.slots.take_for(owner, bytes, node.settings.max_queued);
             node.closing.run_until_cancelled(slot).await.ok_or_else(shutting_down)?.map(Ok)
         };
         match prepared.await {

@@ -50,8 +50,20 @@ impl Node {
         upto: u64,
         artifacts: bool,
     ) -> Result<Option<Loaded>, StoreError> {
+        self.load_if(id, upto, artifacts, |_| true).await
+    }
+
+    /// A task that the caller may not see is not folded, so that asking for it costs little.
+    pub(crate) async fn load_if(
+        &self,
+        id: &str,
+        upto: u64,
+        artifacts: bool,
+        visible: impl Fn(&Scope) -> bool,
+    ) -> Result<Option<Loaded>, StoreError> {
         let mut query = LogQuery { after: None, upto, chunks: artifacts };
-        let Some(mut reading) = self.store.read(id, query).await? else {
+        let reading = self.store.read(id, query).await?;
+        let Some(mut reading) = reading.filter(|reading| visible(&reading.record.scope)) else {
             return Ok(None);
         };
         query.upto = upto.min(reading.record.seq);
@@ -100,8 +112,8 @@ impl Node {
         id: &str,
         upto: u64,
     ) -> Result<Loaded, Error> {
-        let loaded = self.load(id, upto, true).await.map_err(|error| self.report(error))?;
-        loaded.filter(|loaded| loaded.record.scope == *scope).ok_or_else(Error::task_not_found)
+        let loaded = self.load_if(id, upto, true, |own| own == scope).await;
+        loaded.map_err(|error| self.report(error))?.ok_or_else(Error::task_not_found)
     }
 
     /// The task's record alone.

@@ -33,6 +33,8 @@ pub struct Service {
     pub(crate) slots: Slots,
     /// Messages whose turn has no task yet. The sender is dropped once that is decided.
     pub(crate) undecided: Mutex<HashMap<RequestKey, watch::Receiver<()>>>,
+    /// Held from counting a task's webhooks until one is added. Tasks share these by their ids.
+    pub(crate) adding_webhook: [tokio::sync::Mutex<()>; 32],
     spec: AgentSpec,
     lanes: [Notify; 2],
 }
@@ -43,6 +45,7 @@ impl Service {
             node,
             slots: Slots::new(spec.slots),
             undecided: Mutex::default(),
+            adding_webhook: Default::default(),
             spec,
             lanes: Default::default(),
         })

@@ -46,7 +46,12 @@ impl Slots {
     }
 
     /// Waits for a slot for a message that has no task.
-    pub(crate) async fn take_for(&self, owner: &str, max_queued: u64) -> Result<Slot, Error> {
+    pub(crate) async fn take_for(
+        &self,
+        owner: &str,
+        bytes: usize,
+        max_queued: u64,
+    ) -> Result<Slot, Error> {
         if let Some(slot) = self.try_take() {
             return Ok(slot);
         }
@@ -54,6 +59,7 @@ impl Slots {
         let line = self.lines.lock().entry(owner.to_owned()).or_default().clone();
         // Two references are not waiters: the map's, and this one.
         let slot = if Arc::strong_count(&line) as u64 - 2 < limit {
+            let _one_more_for_each_mebibyte = vec![line.clone(); bytes >> 20];
             let _first_in_line = line.lock().await;
             Ok(self.take().await)
         } else {

@@ -215,8 +215,8 @@ impl Turn {
     /// A task of the same owner, such as one in the message's `reference_task_ids`.
     pub async fn read_task(&self, id: &str) -> Result<Option<Task>, Error> {
         let node = &self.0.node;
-        let loaded = node.persist(|| node.load(id, u64::MAX, true)).await?;
-        let owned = loaded.filter(|loaded| loaded.record.scope.owner == self.owner);
+        let load = || node.load_if(id, u64::MAX, true, |scope| scope.owner == self.owner);
+        let owned = node.persist(load).await?;
         Ok(owned.map(|loaded| loaded.fold.into_task()))
     }
 

@@ -4,8 +4,8 @@
  * ```ts
  * const task = await new LocalTask(agent).send("a kite");
  * assert.equal(task.said, "Who is it for?");
- * await task.send("Ada");
- * assert.equal(task.output, "A kite for Ada.");
+ * await task.send("the team");
+ * assert.equal(task.output, "A kite for the team.");
  * ```
  *
  * @module

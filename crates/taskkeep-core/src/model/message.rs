@@ -57,7 +57,13 @@ impl Message {
 
     /// About how many bytes the message takes.
     pub fn weight(&self) -> usize {
-        self.parts.iter().map(Part::weight).sum::<usize>() + metadata_weight(&self.metadata)
+        let names = self.extensions.iter().chain(&self.reference_task_ids);
+        self.parts
+            .iter()
+            .map(Part::weight)
+            .chain(names.map(|name| size_of::<String>() + name.len()))
+            .sum::<usize>()
+            + metadata_weight(&self.metadata)
     }
 
     /// JSON that is equal for two messages exactly when their content is.

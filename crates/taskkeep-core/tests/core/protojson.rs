@@ -91,6 +91,13 @@ proptest! {
     }
 
     #[test]
+    fn the_canonical_form_is_the_same_value(data in json()) {
+        let message = Message { parts: vec![Part::data(data)], ..Message::default() };
+        let value = |json: String| serde_json::from_str::<Value>(&json).unwrap();
+        prop_assert_eq!(value(message.canonical_json()), value(to_json(&message)));
+    }
+
+    #[test]
     fn users_json_loses_only_its_white_space(text in json_text()) {
         let json: Json = from_json(&text).unwrap();
         prop_assert_eq!(json.parse::<Value>().unwrap(), serde_json::from_str::<Value>(&text).unwrap());

@@ -79,17 +79,16 @@ impl Conversation {
     async fn run(&mut self, agent: &str) -> Ending {
         let turn = self.turn.clone();
         self.send(&ToAgent::Turn { turn: &self.id, input: &turn });
-        let mut requests = FuturesUnordered::<BoxFuture<'_, Option<(Json, Outcome)>>>::new();
+        let (worker, id) = (self.seat.worker.clone(), self.id.clone());
+        let answer = |request: Json, outcome| {
+            worker.send_result(ToAgent::Result { turn: &id, request: &request, outcome }.line())
+        };
+        let mut requests = FuturesUnordered::<BoxFuture<'_, ()>>::new();
         loop {
             let heard = tokio::select! {
                 biased;
                 reason = turn.stopped() => return self.stop(reason).await,
-                Some(answered) = requests.next() => {
-                    if let Some((request, outcome)) = answered {
-                        self.send(&ToAgent::Result { turn: &self.id, request: &request, outcome });
-                    }
-                    continue;
-                }
+                Some(()) = requests.next() => continue,
                 heard = self.heard.recv(), if requests.len() < MAX_OPEN_REQUESTS => heard,
             };
             let (line, _room) = match heard.unwrap_or(Heard::Died { shared: false }) {
@@ -114,14 +113,20 @@ impl Conversation {
                 FromAgent::End(ending) => return ending,
                 FromAgent::ReadTask(id, request) => {
                     requests.push(
-                        async move { Some((request, Outcome::of(turn.read_task(&id).await))) }
-                            .boxed(),
+                        async move {
+                            let outcome = Outcome::of(turn.read_task(&id).await);
+                            answer(request, outcome).await
+                        }
+                        .boxed(),
                     );
                 }
                 FromAgent::ReadContext(request) => {
                     requests.push(
-                        async move { Some((request, Outcome::of(turn.read_context().await))) }
-                            .boxed(),
+                        async move {
+                            let outcome = Outcome::of(turn.read_context().await);
+                            answer(request, outcome).await
+                        }
+                        .boxed(),
                     );
                 }
                 FromAgent::Act(mut act, request) => {
@@ -130,7 +135,14 @@ impl Conversation {
                     {
                         let (sender, stored) = oneshot::channel();
                         *on_disk = Some(sender);
-                        requests.push(async move { stored.await.ok().map(|()| (request, Outcome::of(Ok(())))) }.boxed());
+                        requests.push(
+                            async move {
+                                if stored.await.is_ok() {
+                                    answer(request, Outcome::of(Ok(()))).await;
+                                }
+                            }
+                            .boxed(),
+                        );
                     }
                     // If the turn was stopped, the next round sees that.
                     let _ = turn.act(act).await;

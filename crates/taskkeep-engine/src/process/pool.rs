@@ -17,7 +17,8 @@ use super::{
     worker::{Process, Worker},
 };
 
-/// How many turns may each have a process to themselves, because they may have killed one.
+/// How many turns may each have a process to themselves, because they may have killed one. Those
+/// with one, two and more deaths each get this many, so that long turns cannot keep the rest out.
 const MAX_SUSPECTS_APART: usize = 16;
 const FIRST_RESTART: Duration = Duration::from_millis(50);
 const SLOWEST_RESTART: Duration = Duration::from_secs(5);
@@ -25,7 +26,7 @@ const SLOWEST_RESTART: Duration = Duration::from_secs(5);
 pub(crate) struct Pool {
     launcher: Launcher,
     workers: watch::Sender<Workers>,
-    suspects: Arc<Semaphore>,
+    suspects: [Arc<Semaphore>; 3],
     processes: TaskTracker,
     closing: CancellationToken,
     _close_on_drop: DropGuard,
@@ -104,7 +105,7 @@ impl Pool {
         let pool = Self {
             launcher,
             workers: watch::Sender::default(),
-            suspects: Arc::new(Semaphore::new(MAX_SUSPECTS_APART)),
+            suspects: std::array::from_fn(|_| Arc::new(Semaphore::new(MAX_SUSPECTS_APART))),
             processes: TaskTracker::new(),
             _close_on_drop: closing.clone().drop_guard(),
             closing,
@@ -135,11 +136,11 @@ impl Pool {
 
     /// A place for a turn that has gone down with `deaths` processes. `None` if the agent does not start.
     pub(super) async fn seat(&self, deaths: u32) -> Option<Seat> {
-        // After one death most suspects are innocent, so they do not wait to be kept apart.
+        // At first most suspects are innocent, so they do not wait to be kept apart.
         let apart = match deaths {
             0 => None,
-            1 => self.suspects.clone().try_acquire_owned().ok(),
-            _ => self.suspects.clone().acquire_owned().await.ok(),
+            1 | 2 => self.suspects[deaths as usize - 1].clone().try_acquire_owned().ok(),
+            _ => self.suspects[2].clone().acquire_owned().await.ok(),
         };
         if let Some(slot) = apart {
             match self.launcher.start().await {

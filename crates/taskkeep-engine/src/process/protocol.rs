@@ -85,8 +85,25 @@ pub(super) struct Heading {
 impl Heading {
     /// `None` if the line is no protocol object, and so belongs in the log.
     pub(super) fn of(line: &str) -> Option<Self> {
-        let heading: Self = serde_json::from_str(line).ok().filter(|_| line.starts_with('{'))?;
+        if !line.starts_with('{') {
+            return None;
+        }
+        let heading = serde_json::from_str(line).ok().or_else(|| Self::of_broken(line))?;
         TYPES.contains(&heading.kind.as_str()).then_some(heading)
+    }
+
+    /// A line that is not quite JSON, as with Python's `NaN`, must fail its turn and not be lost.
+    fn of_broken(line: &str) -> Option<Self> {
+        let strings_after = |key| {
+            let values = line.split(key).skip(1);
+            values.filter_map(|rest: &str| {
+                rest.trim_start_matches([':', ' ']).strip_prefix('"')?.split('"').next()
+            })
+        };
+        Some(Self {
+            kind: strings_after(r#""type""#).find(|kind| TYPES.contains(kind))?.into(),
+            turn: Some(strings_after(r#""turn""#).next()?.into()),
+        })
     }
 }
 

@@ -62,7 +62,7 @@ async fn take_turn(agent: &str, program: &Program, turn: Turn) -> Result<Ending,
         ("TRACEPARENT", turn.traceparent.as_deref().unwrap_or_default().as_ref()),
     ];
     let log = LogSource { agent: agent.to_owned(), task: Some(turn.task_id.clone()) };
-    let (mut child, mut stdin, stdout) =
+    let (mut child, mut stdin, mut stdout) =
         program.spawn(log, &env, Some(scratch.path())).map_err(|error| {
             format!(
                 "cannot start {:?}: {error}. Check `command`, and a script's first line",
@@ -76,7 +76,7 @@ async fn take_turn(agent: &str, program: &Program, turn: Turn) -> Result<Ending,
 
     let (exited, spool) = (CancellationToken::new(), scratch.path().join("stdout"));
     let finished = async {
-        tokio::try_join!(wait(&mut child, &exited), stream(&turn, stdout, &spool, &exited))
+        tokio::try_join!(wait(&mut child, &exited), stream(&turn, &mut stdout, &spool, &exited))
     };
     let finished = tokio::select! {
         biased;
@@ -85,7 +85,11 @@ async fn take_turn(agent: &str, program: &Program, turn: Turn) -> Result<Ending,
     };
     if finished.is_err() {
         child.signal(Signal::TERM);
-        let _ = timeout(TERM_TIME, child.wait()).await;
+        // What the command started has ended too once nothing holds its stdout.
+        let mut nowhere = tokio::io::sink();
+        let ended =
+            async { tokio::join!(child.wait(), tokio::io::copy(&mut stdout, &mut nowhere)) };
+        let _ = timeout(TERM_TIME, ended).await;
     }
     let (status, ()) = finished?;
     files::send_outputs(&turn, &outputs).await?;
@@ -107,14 +111,14 @@ async fn wait(child: &mut Child, exited: &CancellationToken) -> Result<ExitStatu
 /// Streams stdout into one artifact: as text, until it turns out not to be, and then all as bytes.
 async fn stream(
     turn: &Turn,
-    mut stdout: ChildStdout,
+    stdout: &mut ChildStdout,
     spool: &Path,
     exited: &CancellationToken,
 ) -> Result<(), AgentError> {
     let mut text_so_far = Some(File::create(spool).await?);
     let (mut pending, mut started) = (Vec::new(), false);
     loop {
-        let ended = gather(&mut stdout, &mut pending, exited).await?;
+        let ended = gather(stdout, &mut pending, exited).await?;
         let text_length = match std::str::from_utf8(&pending) {
             Ok(text) => Some(text.len()),
             // A read can end within a character.

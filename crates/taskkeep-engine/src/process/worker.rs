@@ -35,9 +35,13 @@ pub(super) enum Heard {
     },
 }
 
+/// A line for the process, and for a result the room that it takes until it is written.
+type Unwritten = (String, Option<OwnedSemaphorePermit>);
+
 pub(super) struct Worker {
     pub(super) slots: Arc<Semaphore>,
-    stdin: mpsc::UnboundedSender<String>,
+    stdin: mpsc::UnboundedSender<Unwritten>,
+    room_for_results: Arc<Semaphore>,
     /// `None` once the process has died.
     turns: Mutex<Option<HashMap<String, mpsc::UnboundedSender<Heard>>>>,
 }
@@ -47,7 +51,7 @@ pub(super) struct Process {
     pub(super) worker: Arc<Worker>,
     child: Child,
     stdout: Lines,
-    stdin: (ChildStdin, mpsc::UnboundedReceiver<String>),
+    stdin: (ChildStdin, mpsc::UnboundedReceiver<Unwritten>),
 }
 
 struct Lines {
@@ -57,7 +61,13 @@ struct Lines {
 
 impl Worker {
     pub(super) fn send(&self, line: String) {
-        let _ = self.stdin.send(line);
+        let _ = self.stdin.send((line, None));
+    }
+
+    /// Waits while the process is behind with earlier results, of which it can ask for any number.
+    pub(super) async fn send_result(&self, line: String) {
+        let room = self.room_for_results.clone().acquire_many_owned(backlog_weight(&line)).await;
+        let _ = self.stdin.send((line, room.ok()));
     }
 
     /// Routes the lines of `turn` to the receiver. `None` if the process has died.
@@ -137,6 +147,7 @@ impl Process {
         let worker = Arc::new(Worker {
             slots: Arc::new(Semaphore::new(ready.slots.map_or(1, |slots| slots.get() as usize))),
             stdin: sender,
+            room_for_results: Arc::new(Semaphore::new(BACKLOG_BYTES as usize)),
             turns: Mutex::new(Some(HashMap::new())),
         });
         Ok((Self { worker, child, stdout, stdin: (stdin, receiver) }, ready))
@@ -172,12 +183,16 @@ impl Process {
     }
 }
 
+fn backlog_weight(line: &str) -> u32 {
+    (line.len() + 512).min(BACKLOG_BYTES as usize) as u32
+}
+
 async fn feed(
     stdin: ChildStdin,
-    mut lines: mpsc::UnboundedReceiver<String>,
+    mut lines: mpsc::UnboundedReceiver<Unwritten>,
 ) -> std::io::Result<()> {
     let mut stdin = BufWriter::with_capacity(64 << 10, stdin);
-    while let Some(line) = lines.recv().await {
+    while let Some((line, _room)) = lines.recv().await {
         stdin.write_all(line.as_bytes()).await?;
         if lines.is_empty() {
             stdin.flush().await?;
@@ -227,7 +242,7 @@ impl Lines {
                 );
                 continue;
             };
-            let weight = (line.len() + 512).min(BACKLOG_BYTES as usize) as u32;
+            let weight = backlog_weight(&line);
             let Ok(room) = backlog.clone().acquire_many_owned(weight).await else {
                 return;
             };

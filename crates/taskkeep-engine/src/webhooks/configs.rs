@@ -119,6 +119,8 @@ impl Service {
         opening: bool,
     ) -> Result<Config, Error> {
         let webhook = self.node.seal_webhook(caller, task_id, config.clone(), next, opening)?;
+        let stripe = task_id.bytes().map(usize::from).sum::<usize>() % self.adding_webhook.len();
+        let _adding = self.adding_webhook[stripe].lock().await;
         self.check_room_for(&webhook).await?;
         let id = webhook.id.clone();
         self.node.store.put_webhook(webhook).await.map_err(|error| self.node.report(error))?;

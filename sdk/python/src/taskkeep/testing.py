@@ -2,7 +2,7 @@
 
 task = LocalTask(agent).send("a kite")
 assert (task.state, task.said) == ("input-required", "Who is it for?")
-assert task.send("Ada").output == "A kite for Ada."
+assert task.send("the team").output == "A kite for the team."
 """
 
 import asyncio

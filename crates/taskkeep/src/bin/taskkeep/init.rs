@@ -118,7 +118,7 @@ impl Kind {
         };
         let reply = match self {
             Self::Command => "",
-            _ => "\n  taskkeep reply last Ada",
+            _ => "\n  taskkeep reply last \"the team\"",
         };
         format!(
             "  {serve}\n\nand in another terminal:\n\n  taskkeep send http://127.0.0.1:8420 \"a kite\"{reply}"

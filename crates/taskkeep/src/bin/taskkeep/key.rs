@@ -9,7 +9,7 @@ use taskkeep::http::ApiKey;
 pub(crate) struct Args {
     /// Whose tasks the key sees. Several keys may share an owner
     owner: String,
-    /// Let the key open the console and the metrics too
+    /// Let the key see every owner's tasks in the console, the logs and the metrics
     #[arg(long)]
     operator: bool,
 }
