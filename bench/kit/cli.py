@@ -109,8 +109,15 @@ def machine(cache: Path) -> Json:
         "file_system": file_system,
         "fsync_seconds": statistics.median(syncs),
         "load_before": os.getloadavg()[0],
-        "commit": _output("git", "-C", str(ROOT), "describe", "--always", "--dirty"),
+        "commit": _commit(),
     }
+
+
+def _commit() -> str:
+    """Only a change to the code makes it dirty: publishing one run changes the docs."""
+    git = ("git", "-C", str(ROOT))
+    changed = _output(*git, "status", "--porcelain", "crates", "sdk", "Cargo.toml", "Cargo.lock")
+    return _output(*git, "describe", "--always") + ("-dirty" if changed else "")
 
 
 def _output(*command: str) -> str:
