@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use serde_json::json;
 
 use super::app::App;
-use super::guard::{Arrival, read_body};
+use super::guard::Arrival;
 use crate::forum::{Caller, lists};
 use crate::input::Fields;
 use crate::problem::{Cause, Problem, Result};
@@ -32,15 +32,10 @@ impl FromRequest<Arc<App>> for Call {
     type Rejection = Problem;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self> {
-        let (mut parts, body) = request.into_parts();
-        let body = read_body(body).await?;
+        let (mut parts, _) = request.into_parts();
+        let Arrival { caller, body, .. } = Arrival::of(&parts)?;
         let fields = if body.is_empty() { query(&parts) } else { Fields::from_json(&body)? };
-        Ok(Self {
-            app: Arc::clone(app),
-            caller: Arrival::of(&parts)?.caller,
-            target: target(&mut parts).await,
-            fields,
-        })
+        Ok(Self { app: Arc::clone(app), caller, target: target(&mut parts).await, fields })
     }
 }
 

@@ -43,6 +43,7 @@ pub(super) struct Arrival {
     pub(super) caller: Caller,
     /// The commons' own URL, with no final slash.
     pub(super) base: String,
+    pub(super) body: Bytes,
 }
 
 impl Arrival {
@@ -69,9 +70,11 @@ pub(super) async fn guard(
     let body = read_body(body).await;
     let closes = body.is_err();
     let admitted = site.admit(peer.ip(), &parts.headers, writes);
-    let mut response = match admitted.and_then(|arrival| Ok((arrival, body?))) {
-        Ok((arrival, body)) => {
-            parts.extensions.insert(arrival);
+    let mut response = match admitted.and_then(|sender| Ok((sender, body?))) {
+        Ok(((caller, base), body)) => {
+            parts.extensions.insert(Arrival { caller, base, body: body.clone() });
+            // The MCP service reads the body from the request itself.
+
             next.run(Request::from_parts(parts, body.into())).await
         }
         Err(problem) if for_agents => problem.into_response(),
@@ -90,7 +93,8 @@ pub(super) async fn guard(
 }
 
 impl Site {
-    fn admit(&self, peer: IpAddr, headers: &HeaderMap, writes: bool) -> Result<Arrival> {
+    /// The caller, and the commons' own URL.
+    fn admit(&self, peer: IpAddr, headers: &HeaderMap, writes: bool) -> Result<(Caller, String)> {
         let base = self.base(headers)?;
         if writes && is_cross_site(headers, &base) {
             return Err(Cause::Forbidden.at(
@@ -103,7 +107,7 @@ impl Site {
         let token = bearer
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
             .map(|(_, token)| token.trim().to_owned());
-        Ok(Arrival { caller: Caller { address: self.client(peer, headers), token }, base })
+        Ok((Caller { address: self.client(peer, headers), token }, base))
     }
 
     fn base(&self, headers: &HeaderMap) -> Result<String> {
@@ -169,7 +173,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-pub(super) async fn read_body(body: Body) -> Result<Bytes> {
+async fn read_body(body: Body) -> Result<Bytes> {
     match tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_REQUEST)).await {
         Ok(Ok(bytes)) => Ok(bytes),
         Ok(Err(_)) => Err(Cause::TooLarge.at(

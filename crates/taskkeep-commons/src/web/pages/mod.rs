@@ -19,7 +19,7 @@ use axum::routing::{get, post};
 pub(super) use self::layout::refusal;
 use super::api;
 use super::app::App;
-use super::guard::{Arrival, read_body};
+use super::guard::Arrival;
 use crate::forum::{Caller, Session};
 use crate::input::Fields;
 use crate::problem::{Cause, Problem, Result};
@@ -91,13 +91,10 @@ impl FromRequest<Arc<App>> for Visit {
 
 impl Visit {
     async fn read(request: Request, app: &Arc<App>) -> Result<Self> {
-        let (mut parts, body) = request.into_parts();
-        let Arrival { mut caller, base } = Arrival::of(&parts)?;
-        let fields = if parts.method.is_safe() {
-            api::query(&parts)
-        } else {
-            Fields::from_form(&read_body(body).await?)
-        };
+        let (mut parts, _) = request.into_parts();
+        let Arrival { mut caller, base, body } = Arrival::of(&parts)?;
+        let fields =
+            if parts.method.is_safe() { api::query(&parts) } else { Fields::from_form(&body) };
         caller.token = cookie(&parts.headers, cookie_name(&base));
         let session = match caller.clone() {
             Caller { token: None, .. } => None,
