@@ -67,9 +67,10 @@ def measure(args: argparse.Namespace, folder: Path, url: str) -> Json:
                 rate = tasks_a_second(start, count, args.seconds)
                 results["rates"].setdefault(row, []).append(rate)
     with taskkeep() as a, taskkeep() as b:
-        for row, reader in {"On the same node": a, "On another node": b}.items():
-            cli.progress(f"a subscriber {row.lower()}")
-            results["delays"][row] = [delay(a.url, reader.url) for _ in range(CANCELS)]
+        cli.progress("a subscriber on the same node, and one on another")
+        for _ in range(CANCELS):
+            for row, reader in {"On the same node": a, "On another node": b}.items():
+                results["delays"].setdefault(row, []).append(delay(a.url, reader.url))
     return results
 
 

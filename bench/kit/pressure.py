@@ -14,6 +14,8 @@ from . import Fault, load, page, rpc
 from .figure import Figure, Setting, against, memory
 
 ROUNDS = 5
+# A task that waits for more than this share of a large send has been stalled by it.
+STALL = 0.1
 
 
 @contextmanager
@@ -121,22 +123,32 @@ def streams(setting: Setting) -> Iterator[Figure]:
 
 def file(setting: Setting) -> Iterator[Figure]:
     size = setting.scaled(20_000_000)
-    label = f"a file part of {size / 1e6:g} MB"
     content = base64.b64encode(os.urandom(size)).decode()
     parts = [{"text": "hello"}, {"raw": content, "mediaType": "application/octet-stream"}]
-    busy, idle, uploads = [], [], []
     with setting.start("file") as server:
-        for _ in range(ROUNDS):
-            request = rpc.request(server.url, "SendMessage", message=rpc.message("", parts=parts))
-            with _other_tasks(server.url) as times:
-                reply = rpc.exchange(server.url, request)
-            task = rpc.expect_state(rpc.result_of(reply.body())["task"], rpc.COMPLETED)
-            with rpc.Client(server.url) as client:
-                if client.call("GetTask", id=task["id"])["history"][0]["parts"] != parts:
-                    raise Fault("the stored file differs from the one that was sent")
-            uploads.append(reply.seconds)
-            busy.append(times)
-            idle.append(_idle(server.url, reply.seconds))
-    yield from _bystanders(label, busy, idle)
-    work = f"The slowest other task against the send of {label}"
-    yield against(work, list(map(max, busy)), uploads, page.duration)
+        for where, answers in (("a new task", False), ("an answer", True)):
+            label = f"a file of {size / 1e6:g} MB in {where}"
+            busy, idle, uploads = [], [], []
+            for _ in range(ROUNDS):
+                times, seconds = _upload(server.url, parts, answers)
+                uploads.append(seconds)
+                busy.append(times)
+                idle.append(_idle(server.url, seconds))
+            yield from _bystanders(label, busy, idle)
+            work = f"The slowest other task against the send of {label}"
+            yield against(work, list(map(max, busy)), uploads, page.duration, at_most=STALL)
+
+
+def _upload(url: str, parts: list[dict[str, str]], answers: bool) -> tuple[list[float], float]:
+    """The times of other tasks during one send of `parts`, and the time of that send."""
+    message = rpc.message("", parts=parts)
+    with rpc.Client(url) as client:
+        if answers:
+            message["taskId"] = client.call("SendMessage", message=rpc.message("ask"))["task"]["id"]
+        request = rpc.request(url, "SendMessage", message=message)
+        with _other_tasks(url) as times:
+            reply = rpc.exchange(url, request)
+        task = rpc.expect_state(rpc.result_of(reply.body())["task"], rpc.COMPLETED)
+        if client.call("GetTask", id=task["id"])["history"][-1]["parts"] != parts:
+            raise Fault("the stored file differs from the one that was sent")
+    return times, reply.seconds

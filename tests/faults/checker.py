@@ -92,6 +92,9 @@ def _check_answers(job):
         yield "P6", "an answer counted twice, or was both taken and refused"
     if not all(said[answer] for answer in job.answers):
         yield "P1", "an answer is lost"
+    sent = [message for message in job.final["history"] if message["role"] == "ROLE_USER"]
+    if any(message["parts"][1:] != job.attachments for message in sent):
+        yield "P1", "an attachment is lost or changed"
     if job.refusals and state(job.final) != "canceled":
         yield "P4", "an open question could not be answered"
 
@@ -121,7 +124,7 @@ def check_store(tasks, finals):
     """At the end, each job has one task, which reads as it did. Yields each job's name first."""
     found = Counter()
     for task in tasks:
-        name = task["contextId"]
+        name = task["history"][0]["messageId"]
         found[name] += 1
         if state(task) not in TERMINAL:
             yield name, "P2", f"a task is left {state(task)}"

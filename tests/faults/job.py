@@ -10,6 +10,9 @@ from .wire import Stuck
 TERMINAL = ("completed", "failed", "canceled", "rejected")
 # How long a task may take, through whatever faults it meets.
 PATIENCE = 180
+SHARED_CONTEXT = "shared"
+# SQLite stores a message of this size over several commits.
+ATTACHMENT = {"text": "".join(f"{number:07} " for number in range(75_000))}
 
 
 def status_of(event):
@@ -28,6 +31,8 @@ class Job:
         self.plan = [[rng.randrange(8 if pace else 4), pace, ending] for ending in endings]
         self.webhook = {"url": f"{receiver.url}/{name}"} if rng.random() < 0.05 else None
         self.cancels = rng.random() < 0.15
+        self.context = SHARED_CONTEXT if rng.random() < 0.25 else name
+        self.attachments = [ATTACHMENT] if rng.random() < 0.01 else []
         # What was seen: replies, streams, and the ids of answers that were taken or refused.
         self.tasks, self.streams, self.answers, self.refusals = [], [], [], []
         self.final, self.log, self.trouble = None, None, None
@@ -49,7 +54,9 @@ class Job:
             return self._send(wire, message)
 
         try:
-            latest = send(message(json.dumps(self.plan), messageId=self.name, contextId=self.name))
+            latest = send(
+                message(json.dumps(self.plan), messageId=self.name, contextId=self.context)
+            )
             self.id = latest.get("id") or latest["taskId"]
             if self.cancels:
                 together(
@@ -72,6 +79,7 @@ class Job:
         configuration = {"returnImmediately": style == "return"}
         if self.webhook and "taskId" not in message:
             configuration["taskPushNotificationConfig"] = self.webhook
+        message = {**message, "parts": message["parts"] + self.attachments}
         params = {"message": message, "configuration": configuration}
         if style == "stream":
             return self._stream(wire, "SendStreamingMessage", params)

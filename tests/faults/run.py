@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from harness import wait_for
 
 from . import checker
-from .job import Job
+from .job import SHARED_CONTEXT, Job
 from .wire import Receiver, Wire
 
 CLIENTS = 24
@@ -42,6 +42,7 @@ class Run:
             if not self.violations:
                 self._check_webhooks(receiver.calls)
                 self.violations += checker.check_store(self._stored_tasks(), self.finals)
+                self._check_shared_context()
         return self.violations
 
     def _torment(self, tasks, faults, progress, clients):
@@ -82,6 +83,8 @@ class Run:
             self.seen["tasks resumed"] += crashed
             self.seen["streams"] += len(job.streams)
             self.seen["answers"] += len(set(job.answers))
+            self.seen["tasks with large messages"] += bool(job.attachments)
+            self.seen["tasks in one context"] += job.context == SHARED_CONTEXT
 
     def _check_webhooks(self, calls):
         def delivered():
@@ -93,6 +96,12 @@ class Run:
         for name, log in self.logs.items():
             self.seen["webhook calls"] += len(calls[name])
             self.violations += [(name, *found) for found in checker.check_webhook(calls[name], log)]
+
+    def _check_shared_context(self):
+        with closing(Wire(self.cluster)) as wire:
+            total = wire.call("ListTasks", contextId=SHARED_CONTEXT)["totalSize"]
+        if total != self.seen["tasks in one context"]:
+            self.violations.append((SHARED_CONTEXT, "P1", f"it counts {total} tasks"))
 
     def _stored_tasks(self):
         with closing(Wire(self.cluster)) as wire:

@@ -65,6 +65,9 @@ def make_tasks(folder):
     with closing(server), receiver(HOOK_HOST) as hook:
         (folder / "taskkeep.toml").write_text(config(f'style = "hybrid"\n{KEYS}'))
         server.start().send(requests["reply"])
+        # A context and a value that are large enough to be stored in their own ways.
+        for padding in ["x" * 270_000] + ["x"] * 33:
+            server.send({**script(COMPLETE), "contextId": "crowd", "metadata": {"pad": padding}})
         (folder / "taskkeep.toml").write_text(config(f"slots = 1\n{push}{KEYS}"))
         server.restart()
         hook.status = 500
@@ -78,6 +81,8 @@ def make_tasks(folder):
         server.send(requests["submitted"], returnImmediately=True)
         taskkeep(folder, "backup", "kept.db")
     assert sqlite_value(folder / "kept.db", "SELECT count(*) FROM snapshots") == 1
+    assert sqlite_value(folder / "kept.db", "SELECT count(*) FROM pieces") == 2
+    assert sqlite_value(folder / "kept.db", "SELECT sum(late) FROM tasks") == 2
     return requests
 
 

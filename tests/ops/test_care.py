@@ -121,9 +121,10 @@ def test_verify_names_the_tasks_on_a_damaged_page(serve, tmp_path):
     tasks = [server.send(script(COMPLETE)) for _ in range(3)]
     server.stop()
     page = int(Store(tmp_path).sql("SELECT rootpage FROM sqlite_schema WHERE name = 'tasks'"))
+    size = int(Store(tmp_path).sql("PRAGMA page_size"))
     with (tmp_path / "taskkeep.db").open("r+b") as file:
-        file.seek((page - 1) * 4096)
-        file.write(b"\xff" * 4096)
+        file.seek((page - 1) * size)
+        file.write(b"\xff" * size)
     done = taskkeep(tmp_path, "verify", status=1)
     assert all(task["id"] in done.stdout for task in tasks)
     assert "in 3 tasks" in done.stderr

@@ -50,6 +50,7 @@ def test_tasks_in_every_state_go_on(fixture, serve, tmp_path, request):
     for name in ["completed", "failed", "rejected", "canceled", "input-required", "auth-required"]:
         assert server.send(requests[name]) == tasks[name]
     assert text(server.send(requests["reply"])) == "Hello"
+    assert server.call("ListTasks", contextId="crowd")["totalSize"] == 34
     server.send(answer(tasks["input-required"]))
     assert heard(server, task=tasks["input-required"])[0]["checkpoint"] == {"step": 2}
     authorize = f"{server.url}/tasks/{tasks['auth-required']['id']}:authorize"

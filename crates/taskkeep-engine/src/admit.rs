@@ -11,7 +11,7 @@ use taskkeep_core::{
     lifecycle::{Command, Phase, Record, Scope, Style},
     model::{Message, SendMessageRequest, TaskPushNotificationConfig},
 };
-use taskkeep_store::{Change, Clear, Handled, Held, Outcome, RequestKey, Webhook};
+use taskkeep_store::{Change, Clear, Decide, Handled, Held, Outcome, RequestKey, Webhook};
 use tokio::sync::{oneshot, watch};
 use uuid::Uuid;
 
@@ -136,11 +136,15 @@ impl Service {
         let may_start = command != Command::Cancel && !node.closing.is_cancelled();
         let slot = may_start.then(|| self.slots.try_take()).flatten();
         let (start, policy, now) = (slot.is_some(), self.spec().policy, node.now());
-        let decide = move |mut record: Record| {
+        let bytes = match &command {
+            Command::Answer(message) => message.weight(),
+            _ => 0,
+        };
+        let decide = Decide::new(bytes, move |mut record: Record| {
             if record.scope != scope {
                 return Err(Error::task_not_found());
             }
-            let Some(event) = record.apply(command, &policy, now)? else {
+            let Some(event) = record.apply(command.clone(), &policy, now)? else {
                 return Ok(None);
             };
             let (seq, mut events) = (record.seq, vec![event]);
@@ -148,14 +152,14 @@ impl Service {
                 events.extend(record.apply(Command::Start, &policy, now)?);
             }
             let clear = if record.state.is_terminal() { Clear::Prefix("") } else { Clear::Nothing };
-            let webhook = webhook.map(|mut webhook| {
+            let webhook = webhook.clone().map(|mut webhook| {
                 webhook.delivery.next = seq;
                 webhook
             });
-            Ok(Some(Change { notes, clear, webhook, ..Change::new(record, events) }))
-        };
+            Ok(Some(Change { notes: notes.clone(), clear, webhook, ..Change::new(record, events) }))
+        });
         let mut feed = node.hub.follow(&task_id);
-        let (change, fence) = match node.store.amend(&task_id, key, Box::new(decide)).await {
+        let (change, fence) = match node.store.amend(&task_id, key, decide).await {
             Ok(Outcome::Stored(change, fence)) => (change, fence),
             Ok(Outcome::Unchanged) => {
                 return drop(respond.send(Ok(Admitted::Amended(task_id, u64::MAX))));

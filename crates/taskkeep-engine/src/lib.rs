@@ -13,7 +13,7 @@ mod hub;
 mod keys;
 mod load;
 mod node;
-pub mod offload;
+
 mod process;
 mod query;
 mod run;
@@ -32,6 +32,7 @@ pub use keys::Keys;
 pub use load::Context;
 pub use process::Program;
 pub use service::{Caller, Service};
+pub use taskkeep_store::offload;
 pub use trace::Span;
 pub use turn::{StopReason, Stopped, Turn, TurnInput};
 pub use watch::Events;

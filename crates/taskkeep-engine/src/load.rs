@@ -50,26 +50,30 @@ impl Node {
         upto: u64,
         artifacts: bool,
     ) -> Result<Option<Loaded>, StoreError> {
-        self.load_if(id, upto, artifacts, |_| true).await
+        self.fold(id, LogQuery { after: None, upto, chunks: artifacts, owner: None }).await
     }
 
-    /// A task that the caller may not see is not folded, so that asking for it costs little.
-    pub(crate) async fn load_if(
+    /// The task with its artifacts, if it is `owner`'s.
+    pub(crate) async fn load_owned(
         &self,
+        owner: &str,
         id: &str,
         upto: u64,
-        artifacts: bool,
-        visible: impl Fn(&Scope) -> bool,
     ) -> Result<Option<Loaded>, StoreError> {
-        let mut query = LogQuery { after: None, upto, chunks: artifacts };
-        let reading = self.store.read(id, query).await?;
-        let Some(mut reading) = reading.filter(|reading| visible(&reading.record.scope)) else {
+        self.fold(id, LogQuery { after: None, upto, chunks: true, owner: Some(owner.into()) }).await
+    }
+
+    async fn fold(&self, id: &str, asked: LogQuery) -> Result<Option<Loaded>, StoreError> {
+        let (artifacts, mut query) = (asked.chunks, LogQuery { owner: None, ..asked });
+        let Some(mut reading) = self.store.read(id, asked).await? else {
             return Ok(None);
         };
-        query.upto = upto.min(reading.record.seq);
+        query.upto = query.upto.min(reading.record.seq);
         let (from, Folded { task, mut said }): (u64, Folded<Task, Vec<Timestamp>>) =
-            match &reading.snapshot {
-                Some(snapshot) => (snapshot.seq, serde_json::from_slice(&snapshot.body)?),
+            match reading.snapshot.take() {
+                Some(Snapshot { seq, body }) => {
+                    (seq, sized(body.len(), move || serde_json::from_slice(&body)).await?)
+                }
                 None => Default::default(),
             };
         let (mut fold, mut replayed) = (Fold::new(task), 0);
@@ -89,7 +93,7 @@ impl Node {
             if !reading.more {
                 break;
             }
-            match self.store.read(id, query).await? {
+            match self.store.read(id, query.clone()).await? {
                 Some(next) => reading = next,
                 None => return Ok(None),
             }
@@ -112,8 +116,9 @@ impl Node {
         id: &str,
         upto: u64,
     ) -> Result<Loaded, Error> {
-        let loaded = self.load_if(id, upto, true, |own| own == scope).await;
-        loaded.map_err(|error| self.report(error))?.ok_or_else(Error::task_not_found)
+        let loaded =
+            self.load_owned(&scope.owner, id, upto).await.map_err(|error| self.report(error))?;
+        loaded.filter(|loaded| loaded.record.scope == *scope).ok_or_else(Error::task_not_found)
     }
 
     /// The task's record alone.
@@ -131,11 +136,16 @@ impl Node {
         let filter = Filter { context: Some(id.to_owned()), ..Filter::all(scope.clone()) };
         let mut records = self.persist(|| self.store.list(filter.clone())).await?.records;
         records.sort_by(|a, b| (a.created, &a.id).cmp(&(b.created, &b.id)));
-        let exchanges = self.persist(|| self.store.exchanges(scope, id)).await?;
-        let mut messages: Vec<(Timestamp, Message)> = (exchanges.into_iter())
+        let plain =
+            self.persist(|| self.store.exchanges(scope, id, u32::MAX, MAX_OUTPUT_BYTES)).await?;
+        if plain.is_cut {
+            return Err(context_too_large());
+        }
+        let mut messages: Vec<(Timestamp, Message)> = (plain.exchanges.into_iter())
             .flat_map(|exchange| [(exchange.at, exchange.request), (exchange.at, exchange.reply)])
             .collect();
-        let (mut tasks, mut weight) = (Vec::new(), 0);
+        let mut weight: usize = messages.iter().map(|(_, message)| message.weight()).sum();
+        let mut tasks = Vec::new();
         for record in records {
             let Some(loaded) = self.persist(|| self.load(&record.id, record.seq, true)).await?
             else {
@@ -144,11 +154,7 @@ impl Node {
             let task = loaded.fold.into_task();
             weight += task.weight();
             if weight > MAX_OUTPUT_BYTES {
-                let limit = MAX_OUTPUT_BYTES >> 20;
-                let problem = format!(
-                    "The context is over the limit of {limit} MiB for one read. Read its tasks by id."
-                );
-                return Err(Error::new(ErrorKind::ResourceExhausted, problem));
+                return Err(context_too_large());
             }
             let mut history: Vec<_> = loaded.said.into_iter().zip(task.history.clone()).collect();
             if let Some(at) = history.iter().rposition(|(_, message)| message == own) {
@@ -161,6 +167,13 @@ impl Node {
         let messages = messages.into_iter().map(|(_, message)| message).collect();
         Ok(Context { messages, tasks })
     }
+}
+
+fn context_too_large() -> Error {
+    let limit = MAX_OUTPUT_BYTES >> 20;
+    let problem =
+        format!("The context is over the limit of {limit} MiB for one read. Read its tasks by id.");
+    Error::new(ErrorKind::ResourceExhausted, problem)
 }
 
 /// About what it would cost to replay a log that held nothing but this task's content.

@@ -215,7 +215,7 @@ impl Turn {
     /// A task of the same owner, such as one in the message's `reference_task_ids`.
     pub async fn read_task(&self, id: &str) -> Result<Option<Task>, Error> {
         let node = &self.0.node;
-        let load = || node.load_if(id, u64::MAX, true, |scope| scope.owner == self.owner);
+        let load = || node.load_owned(&self.owner, id, u64::MAX);
         let owned = node.persist(load).await?;
         Ok(owned.map(|loaded| loaded.fold.into_task()))
     }

@@ -153,10 +153,11 @@ pub(crate) fn backlog(
 pub(crate) fn miscounts(schema: &str) -> String {
     format!(
         "SELECT count(*) FROM (
-             SELECT 1 FROM (SELECT owner, agent, state, tasks AS n FROM {schema}.counts
-                            UNION ALL
-                            SELECT owner, agent, state, -count(*) FROM {schema}.tasks GROUP BY 1, 2, 3) counted
-             GROUP BY owner, agent, state HAVING sum(n) <> 0) wrong"
+             SELECT 1 FROM (
+                 SELECT context, owner, agent, state, tasks AS n FROM {schema}.counts
+                 UNION ALL SELECT '', owner, agent, state, -count(*) FROM {schema}.tasks GROUP BY 2, 3, 4
+                 UNION ALL SELECT context, owner, agent, state, -count(*) FROM {schema}.tasks WHERE late GROUP BY 1, 2, 3, 4
+             ) counted GROUP BY context, owner, agent, state HAVING sum(n) <> 0) wrong"
     )
 }
 

@@ -43,6 +43,12 @@ impl Change {
             webhook: None,
         }
     }
+
+    /// The bytes of its pages and notes.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &[u8]> {
+        let notes = self.notes.iter().filter_map(|note| note.1.as_deref());
+        self.pages.iter().map(|page| &page.body[..]).chain(notes)
+    }
 }
 
 /// Which of a task's notes to delete.
@@ -158,9 +164,27 @@ pub struct Exchange {
     pub reply: Message,
 }
 
-/// Decides a client's command, given the task as it is. It runs while the task is locked, so it
-/// is quick and does no I/O. `None` means that there is nothing to write.
-pub type Decide = Box<dyn FnOnce(Record) -> std::result::Result<Option<Change>, Error> + Send>;
+type Decision = std::result::Result<Option<Change>, Error>;
+
+/// Decides a client's command, given the task as it is.
+#[derive(Clone)]
+pub struct Decide {
+    pub(crate) bytes: usize,
+    decide: Arc<dyn Fn(Record) -> Decision + Send + Sync>,
+}
+
+impl Decide {
+    /// `decide` does no I/O, because it may run while the task is locked. If the command's `bytes`
+    /// are many it may run beforehand instead, and then again should the task have changed.
+    pub fn new(bytes: usize, decide: impl Fn(Record) -> Decision + Send + Sync + 'static) -> Self {
+        Self { bytes, decide: Arc::new(decide) }
+    }
+
+    /// What the command does to `record`. `None` means that there is nothing to write.
+    pub fn on(&self, record: Record) -> Decision {
+        (self.decide)(record)
+    }
+}
 
 /// What came of a write on a client's behalf.
 #[derive(Debug)]

@@ -6,6 +6,7 @@
 mod archive;
 mod change;
 mod error;
+pub mod offload;
 mod postgres;
 mod purge;
 mod query;
@@ -23,7 +24,7 @@ pub use change::{
 pub use error::{Result, StoreError};
 pub use postgres::{Migrated, PostgresStore, migrate};
 pub use purge::{Purged, Selection, purge};
-pub use query::{Cursor, Filter, Listing, LogQuery, Reading, Snapshot};
+pub use query::{Conversation, Cursor, Filter, Listing, LogQuery, Reading, Snapshot};
 pub use sqlite::{SqliteStore, copy_sqlite, rewrite_sqlite};
 pub use store::{Claimed, Lane, Notes, Store, Wake};
 pub use webhook::{Delivery, Webhook};

@@ -6,10 +6,10 @@ use taskkeep_core::{
     model::TaskState,
 };
 
-use crate::Page;
+use crate::{Exchange, Page};
 
 /// Which part of a task's log to read.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct LogQuery {
     /// Read the pages that end after this event. `None` starts from the snapshot, if there is
     /// one that is no later than `upto`, and else from the beginning.
@@ -18,6 +18,8 @@ pub struct LogQuery {
     pub upto: u64,
     /// Whether artifacts are wanted. This also picks one of a task's two snapshots.
     pub chunks: bool,
+    /// Find the task only if it is this owner's. Another's costs no more than one that is unknown.
+    pub owner: Option<String>,
 }
 
 impl LogQuery {
@@ -26,7 +28,7 @@ impl LogQuery {
 
     /// Every event after `seq`.
     pub fn after(seq: u64) -> Self {
-        Self { after: Some(seq), upto: u64::MAX, chunks: true }
+        Self { after: Some(seq), upto: u64::MAX, chunks: true, owner: None }
     }
 }
 
@@ -92,4 +94,13 @@ pub struct Listing {
     pub records: Vec<Record>,
     /// How many tasks match, over all pages.
     pub total: u64,
+}
+
+/// The latest plain exchanges of a context.
+#[derive(Debug, Default)]
+pub struct Conversation {
+    /// Oldest first.
+    pub exchanges: Vec<Exchange>,
+    /// Whether earlier ones were left out.
+    pub is_cut: bool,
 }

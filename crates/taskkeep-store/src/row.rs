@@ -8,7 +8,7 @@ use taskkeep_core::{
     to_json,
 };
 
-use crate::{Exchange, Lane, Result, StoreError};
+use crate::{Exchange, Lane, Result, StoreError, offload::sized};
 
 /// A task's place in its agent's queues.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,8 +73,12 @@ impl TaskRow<'_> {
     }
 }
 
-pub(crate) fn encode_exchange(exchange: &Exchange) -> Vec<u8> {
-    to_json(&[&exchange.request, &exchange.reply]).into_bytes()
+pub(crate) async fn encode_exchange(exchange: Exchange) -> (Exchange, Vec<u8>) {
+    sized(exchange.request.weight() + exchange.reply.weight(), move || {
+        let messages = to_json(&[&exchange.request, &exchange.reply]);
+        (exchange, messages.into_bytes())
+    })
+    .await
 }
 
 /// The request and the reply.

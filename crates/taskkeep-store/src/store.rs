@@ -7,8 +7,8 @@ use taskkeep_core::{Timestamp, lifecycle::Scope};
 use tokio::sync::broadcast;
 
 use crate::{
-    Archive, Change, Decide, Exchange, Fence, Filter, Handled, Held, Listing, LogQuery, Outcome,
-    Reading, RequestKey, Result, Snapshot, Webhook,
+    Archive, Change, Conversation, Decide, Exchange, Fence, Filter, Handled, Held, Listing,
+    LogQuery, Outcome, Reading, RequestKey, Result, Snapshot, Webhook,
 };
 
 /// Values that a task's turns need and clients never see, such as its checkpoint, by name.
@@ -46,7 +46,8 @@ pub enum Wake {
 /// A durable home for tasks.
 ///
 /// A write is atomic, and on disk before it returns or any read can see it. It goes ahead even if
-/// its future is dropped. Every write that adds events makes the task's idle webhooks due.
+/// its future is dropped, unless it is [large](crate::offload::LARGE): that one may come to nothing
+/// instead. Every write that adds events makes the task's idle webhooks due.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// How long a lease lasts. `None` means that no other node shares the store, so that leases
@@ -120,8 +121,14 @@ pub trait Store: Send + Sync + 'static {
         key: Option<RequestKey>,
     ) -> Result<Option<Handled>>;
 
-    /// A context's plain exchanges, oldest first.
-    async fn exchanges(&self, scope: &Scope, context: &str) -> Result<Vec<Exchange>>;
+    /// A context's latest plain exchanges: `limit` at most, which take `max_bytes` at most as stored.
+    async fn exchanges(
+        &self,
+        scope: &Scope,
+        context: &str,
+        limit: u32,
+        max_bytes: usize,
+    ) -> Result<Conversation>;
 
     /// Adds a webhook to a task, due at once. If its id is in use, the config is replaced, the
     /// cursor is kept, failures are forgotten and the epoch ends.

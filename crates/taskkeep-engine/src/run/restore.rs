@@ -8,7 +8,7 @@ use taskkeep_core::{
 use taskkeep_store::{LogQuery, StoreError};
 
 use super::notes::{self, Options};
-use crate::{TurnInput, node::Node, turn::SavedStep};
+use crate::{TurnInput, node::Node, offload::sized, turn::SavedStep};
 
 /// The input of a turn that has nothing saved.
 pub(super) fn input(record: &Record, message: Message, options: Options) -> TurnInput {
@@ -65,10 +65,11 @@ pub(super) async fn restore(
     let mut rewind =
         Rewind::new(record, notes::read(&saved, notes::BASELINES)?.unwrap_or_default());
     let mut query = LogQuery::after(0);
-    while let Some(reading) = node.store.read(id, query).await? {
-        for page in &reading.pages {
-            page.events()?.for_each(|(seq, event)| rewind.apply(seq, event));
+    while let Some(reading) = node.store.read(id, query.clone()).await? {
+        for page in reading.pages {
             query.after = Some(page.last);
+            let events = sized(page.body.len(), move || page.events()).await?;
+            events.for_each(|(seq, event)| rewind.apply(seq, event));
         }
         if !reading.more {
             break;

@@ -151,7 +151,7 @@ impl Database {
             return Outcome::Refused(Error::task_not_found());
         };
         let fence = row.next_epoch();
-        match decide(row.record.clone()) {
+        match decide.on(row.record.clone()) {
             Ok(Some(change)) => self.stored(change, fence, key),
             Ok(None) => Outcome::Unchanged,
             Err(refusal) => Outcome::Refused(refusal),
@@ -212,8 +212,10 @@ impl Database {
     }
 
     /// Gives three pages at a time, so that readers have to come back for more.
-    pub(crate) fn read(&mut self, id: &str, query: LogQuery) -> Option<Reading> {
-        let row = self.row(id)?;
+    pub(crate) fn read(&mut self, id: &str, query: &LogQuery) -> Option<Reading> {
+        let row = self.row(id).filter(|row| {
+            query.owner.as_ref().is_none_or(|owner| *owner == row.record.scope.owner)
+        })?;
         let (mut seen, upto) = (query.after.unwrap_or(0), query.upto.min(row.record.seq));
         let (mut pages, mut rest) = (Vec::new(), row.pages.iter());
         while seen < upto && pages.len() < 3 {

@@ -167,7 +167,7 @@ impl Store for Link {
 
     async fn read(&self, id: &str, query: LogQuery) -> Result<Option<Reading>> {
         let (what, id) = (("read", self.name(id), query.after, query.upto), id.to_owned());
-        self.call(what, move |db| db.read(&id, query)).await
+        self.call(what, move |db| db.read(&id, &query)).await
     }
 
     async fn notes(&self, id: &str) -> Result<Notes> {
@@ -199,7 +199,7 @@ impl Store for Link {
         unused()
     }
 
-    async fn exchanges(&self, _: &Scope, _: &str) -> Result<Vec<Exchange>> {
+    async fn exchanges(&self, _: &Scope, _: &str, _: u32, _: usize) -> Result<Conversation> {
         unused()
     }
 

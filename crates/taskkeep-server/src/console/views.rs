@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use taskkeep_core::{
     Error, Timestamp,
-    lifecycle::{Event, Record, Scope},
+    lifecycle::{Event, MAX_OUTPUT_BYTES, Record, Scope},
     model::{Content, Message, TaskState},
     to_json,
 };
@@ -23,7 +23,7 @@ const MAX_ROWS: u32 = 100;
 const EXCERPT_CHARS: usize = 240;
 /// A task's log comes in answers of about this size.
 const LOG_BYTES: usize = 2 << 20;
-const MAX_EXCHANGES: usize = 200;
+const MAX_EXCHANGES: u32 = 200;
 
 pub(super) async fn overview(Viewer { server, identity }: Viewer) -> Result<Response, Fault> {
     let tallies = server.archive()?.tallies(identity.narrow(None)?, true);
@@ -107,7 +107,8 @@ pub(super) async fn tasks(
 
 /// The start of the message in event `seq`. A damaged task is still listed, with none.
 async fn excerpt(store: &dyn Store, id: &str, seq: u64) -> Option<String> {
-    let query = LogQuery { after: Some(seq.saturating_sub(1)), upto: seq, chunks: false };
+    let query =
+        LogQuery { after: Some(seq.saturating_sub(1)), upto: seq, chunks: false, owner: None };
     let page = store.read(id, query).await.ok()??.pages.pop()?;
     let bytes = page.body.len();
     let read = move || match page.events().ok()?.find(|(number, _)| *number == seq)?.1 {
@@ -141,10 +142,9 @@ pub(super) struct Place {
 
 impl Viewer {
     async fn read(&self, id: &str, query: LogQuery) -> Result<Reading, Fault> {
+        let query = LogQuery { owner: self.identity.narrow(None)?, ..query };
         let reading = self.server.engine.store().read(id, query).await;
-        let visible = |reading: &Reading| self.identity.sees(&reading.record.scope.owner);
-        let reading = reading.map_err(unreadable)?.filter(visible);
-        Ok(reading.ok_or_else(Error::task_not_found)?)
+        Ok(reading.map_err(unreadable)?.ok_or_else(Error::task_not_found)?)
     }
 }
 
@@ -201,8 +201,10 @@ pub(super) async fn exchanges(
         return Err(not_yours());
     }
     let (store, scope) = (viewer.server.engine.store(), Scope { owner, agent });
-    let all = store.exchanges(&scope, &context).await.map_err(unreadable)?;
-    let latest = &all[all.len().saturating_sub(MAX_EXCHANGES)..];
-    let rows: Vec<_> = latest.iter().map(|it| (it.at, &it.request, &it.reply)).collect();
+    let latest = store
+        .exchanges(&scope, &context, MAX_EXCHANGES, MAX_OUTPUT_BYTES)
+        .await
+        .map_err(unreadable)?;
+    let rows: Vec<_> = latest.exchanges.iter().map(|it| (it.at, &it.request, &it.reply)).collect();
     Ok(json(&rows))
 }

@@ -56,8 +56,10 @@ fn bytes(name: &Option<String>) -> Option<&[u8]> {
 #[async_trait]
 impl Archive for PostgresArchive {
     async fn tallies(&self, owner: Option<String>, summed: bool) -> Result<Vec<Tally>> {
-        let select = "SELECT CASE WHEN $2 THEN '' ELSE owner END AS name, agent, state, sum(tasks)::bigint
-                      FROM taskkeep.counts WHERE $1 IS NULL OR owner = $1 GROUP BY 1, 2, 3 HAVING sum(tasks) > 0";
+        let select =
+            "SELECT CASE WHEN $2 THEN '' ELSE owner END AS name, agent, state, sum(tasks)::bigint
+                      FROM taskkeep.counts WHERE context = '' AND ($1 IS NULL OR owner = $1)
+                      GROUP BY 1, 2, 3 HAVING sum(tasks) > 0";
         let rows = self.query(select, &[&bytes(&owner), &summed]).await?;
         let tally = |row: &Row| {
             let (owner, agent) = (text(row, "name")?, text(row, "agent")?);
@@ -74,21 +76,25 @@ impl Archive for PostgresArchive {
             "(updated, id) < ($4, $5)
              AND NOT ($8 AND EXISTS (SELECT FROM taskkeep.webhooks WHERE task = key AND due <> {ABANDONED} OFFSET 0))"
         );
-        let range = format!(
-            "FROM taskkeep.tasks WHERE owner = r.owner AND agent = r.agent AND state = r.state AND {wanted} {ORDER}"
-        );
-        let select = match search.context {
-            Some(_) => format!(
-                "SELECT * FROM taskkeep.tasks WHERE context = $7 AND {MATCHES} AND {wanted} {ORDER} LIMIT $6"
+        let (context, scope, early) = match search.context {
+            Some(_) => (
+                "$7",
+                "late AND context = $7 AND ARRAY[owner, agent] = ARRAY[r.owner, r.agent]",
+                "NOT late AND context = $7",
             ),
-            // Only the ranges whose latest task is on the page can have others there.
-            None => format!(
-                "WITH ranges AS (SELECT owner, agent, state FROM taskkeep.counts WHERE {MATCHES}
-                                 GROUP BY 1, 2, 3 HAVING sum(tasks) > 0),
-                      latest AS (SELECT r.* FROM ranges r, LATERAL (SELECT updated, id {range} LIMIT 1) t {ORDER} LIMIT $6)
-                 SELECT t.* FROM latest r, LATERAL (SELECT * {range} LIMIT $6) t {ORDER} LIMIT $6"
-            ),
+            None => ("''", "owner = r.owner AND agent = r.agent", "false"),
         };
+        let range =
+            format!("FROM taskkeep.tasks WHERE {scope} AND state = r.state AND {wanted} {ORDER}");
+        // Only the ranges whose latest task is on the page can have others there.
+        let select = format!(
+            "WITH ranges AS (SELECT owner, agent, state FROM taskkeep.counts WHERE context = {context} AND {MATCHES}
+                             GROUP BY 1, 2, 3 HAVING sum(tasks) > 0),
+                  latest AS (SELECT r.* FROM ranges r, LATERAL (SELECT updated, id {range} LIMIT 1) t {ORDER} LIMIT $6),
+                  early AS MATERIALIZED (SELECT * FROM taskkeep.tasks WHERE {early})
+             SELECT t.* FROM latest r, LATERAL (SELECT * {range} LIMIT $6) t
+             UNION ALL SELECT * FROM early WHERE {MATCHES} AND {wanted} {ORDER} LIMIT $6"
+        );
         let cursor = search.cursor.as_ref();
         let states: Vec<_> = search.states.iter().map(|state| *state as i64).collect();
         let params: [&dyn Param; _] = [
@@ -185,11 +191,11 @@ impl Archive for PostgresArchive {
 
     async fn tidy(&self) -> Result<()> {
         // A count is the sum of its rows, so those that add up to nothing can go together.
-        let delete = "WITH empty AS (SELECT owner, agent, state FROM taskkeep.counts GROUP BY 1, 2, 3 HAVING sum(tasks) = 0),
-                           held AS (SELECT c.ctid AS place, c.* FROM taskkeep.counts c JOIN empty USING (owner, agent, state)
+        let delete = "WITH empty AS (SELECT context, owner, agent, state FROM taskkeep.counts GROUP BY 1, 2, 3, 4 HAVING sum(tasks) = 0),
+                           held AS (SELECT c.ctid AS place, c.* FROM taskkeep.counts c JOIN empty USING (context, owner, agent, state)
                                     FOR UPDATE OF c SKIP LOCKED)
                       DELETE FROM taskkeep.counts WHERE ctid = ANY (ARRAY(
-                          SELECT unnest(array_agg(place)) FROM held GROUP BY owner, agent, state HAVING sum(tasks) = 0))";
+                          SELECT unnest(array_agg(place)) FROM held GROUP BY context, owner, agent, state HAVING sum(tasks) = 0))";
         self.query(delete, &[]).await.map(drop)
     }
 }

@@ -76,7 +76,8 @@ BEGIN
                 WHERE key > 0 AND queue_limit IS NOT NULL
             ) s
             WHERE queue_limit < place + (
-                SELECT coalesce(sum(tasks), 0) FROM taskkeep.counts WHERE owner = s.owner AND agent = s.agent AND state = 1)
+                SELECT coalesce(sum(tasks), 0) FROM taskkeep.counts
+                WHERE context = '' AND owner = s.owner AND agent = s.agent AND state = 1)
         LOOP
             DELETE FROM taskkeep.requests WHERE digest = digests[refused];
             keys[refused] := 0;
@@ -85,7 +86,11 @@ BEGIN
     END IF;
 
     INSERT INTO taskkeep.tasks
-    SELECT * FROM unnest(keys, createds, updateds, seqs, new_epochs, new_writes, states, ids, owners, agents, contexts, progresses) s (key)
+    SELECT *, (epoch, writes) = (0, 0) AND EXISTS (
+        SELECT FROM taskkeep.tasks
+        WHERE NOT late AND context = s.context AND ARRAY[owner, agent] = ARRAY[s.owner, s.agent] OFFSET 31)
+    FROM unnest(keys, createds, updateds, seqs, new_epochs, new_writes, states, ids, owners, agents, contexts, progresses)
+        s (key, created, updated, seq, epoch, writes, state, id, owner, agent, context, progress)
     WHERE key > 0
     ON CONFLICT (key) DO UPDATE SET updated = excluded.updated, seq = excluded.seq, epoch = excluded.epoch,
         writes = excluded.writes, state = excluded.state, progress = excluded.progress;
@@ -192,7 +197,7 @@ END $$;
 
 -- As a stable function, it sees the task and its log as of one instant.
 CREATE FUNCTION taskkeep.read(
-    task_id bytea, after bigint, upto bigint, with_chunks boolean, budget bigint,
+    task_id bytea, only_owner bytea, after bigint, upto bigint, with_chunks boolean, budget bigint,
     OUT found_task taskkeep.tasks, OUT snapshot_seq bigint, OUT snapshot_body bytea,
     OUT lasts bigint[], OUT chunk_pages boolean[], OUT bodies bytea[], OUT seen bigint
 ) RETURNS SETOF record LANGUAGE plpgsql STABLE
@@ -201,7 +206,7 @@ AS $$
 DECLARE
     page record;
 BEGIN
-    SELECT * INTO found_task FROM taskkeep.tasks WHERE id = task_id;
+    SELECT * INTO found_task FROM taskkeep.tasks WHERE id = task_id AND (only_owner IS NULL OR owner = only_owner);
     IF NOT FOUND THEN
         RETURN;
     END IF;

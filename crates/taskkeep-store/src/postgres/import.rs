@@ -2,7 +2,10 @@
 
 use std::{path::Path, pin::pin};
 
-use rusqlite::{Connection, types::Value};
+use rusqlite::{
+    Connection, Row,
+    types::{Value, ValueRef},
+};
 use tokio::sync::mpsc;
 use tokio_postgres::{
     binary_copy::BinaryCopyInWriter,
@@ -31,9 +34,9 @@ const TABLES: &[Table] = &[
         "SELECT name, value FROM settings WHERE typeof(value) = 'blob'",
     ),
     (
-        "tasks (key, created, updated, seq, epoch, writes, state, id, owner, agent, context, progress)",
-        &[INT, INT, INT, INT, INT, INT, INT, BYTES, BYTES, BYTES, BYTES, BYTES],
-        "SELECT key, created, updated, seq, epoch, writes, state, id, owner, agent, context, progress FROM tasks",
+        "tasks (key, created, updated, seq, epoch, writes, state, id, owner, agent, context, progress, late)",
+        &[INT, INT, INT, INT, INT, INT, INT, BYTES, BYTES, BYTES, BYTES, BYTES, FLAG],
+        "SELECT key, created, updated, seq, epoch, writes, state, id, owner, agent, context, progress, late FROM tasks",
     ),
     (
         "queue (task, lane, due, leased, agent, owner)",
@@ -153,7 +156,9 @@ async fn begin(session: &Session) -> Result<()> {
 }
 
 async fn contents(session: &Session) -> Result<(u64, u64)> {
-    let count = "SELECT (SELECT coalesce(sum(tasks), 0)::bigint FROM taskkeep.counts), (SELECT count(*) FROM taskkeep.exchanges)";
+    let count =
+        "SELECT (SELECT coalesce(sum(tasks), 0)::bigint FROM taskkeep.counts WHERE context = ''),
+                        (SELECT count(*) FROM taskkeep.exchanges)";
     let row = session.client().query_typed_one(count, &[]).await?;
     let (tasks, exchanges): (i64, i64) = (row.try_get(0)?, row.try_get(1)?);
     Ok((tasks as u64, exchanges as u64))
@@ -172,7 +177,15 @@ fn read_rows(source: &Connection, sender: &mpsc::Sender<Option<Vec<Value>>>) -> 
     let send = |row| sender.blocking_send(row).map_err(|_| stopped());
     for (_, types, select) in TABLES {
         let mut select = source.prepare(select)?;
-        for row in select.query_map([], |row| (0..types.len()).map(|n| row.get(n)).collect())? {
+        let column = |row: &Row, n| match row.get_ref(n)? {
+            large @ ValueRef::Integer(_) if types[n] == BYTES => {
+                sqlite::whole(source, large).map(Value::Blob)
+            }
+            _ => Ok(row.get(n)?),
+        };
+        for row in select.query_and_then([], |row| {
+            (0..types.len()).map(|n| column(row, n)).collect::<Result<_>>()
+        })? {
             send(Some(row?))?;
         }
         send(None)?;

@@ -31,12 +31,12 @@ use self::{
     writer::Writer,
 };
 use crate::{
-    Archive, Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing,
-    LogQuery, Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError, Wake,
-    Webhook,
+    Archive, Change, Claimed, Conversation, Decide, Exchange, Fence, Filter, Handled, Held, Lane,
+    Listing, LogQuery, Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError,
+    Wake, Webhook,
 };
 
-/// With one to commit, one to listen and the archive's two, a node opens 15 connections at most.
+/// With two to commit, one to listen and the archive's two, a node opens 16 connections at most.
 const REQUEST_CONNECTIONS: usize = 8;
 const UPKEEP_CONNECTIONS: usize = 3;
 /// A larger one might not come back within a read's time limit. The log comes a little at a time.
@@ -67,7 +67,7 @@ impl PostgresStore {
         let requests = Database::new(&address, REQUEST_CONNECTIONS)?;
         schema::prepare(&requests, &address).await?;
         let upkeep = Database::new(&address, UPKEEP_CONNECTIONS)?;
-        let commits = Database::new(&address, 1)?;
+        let commits = Database::new(&address, writer::COMMITTERS)?;
         let archive = PostgresArchive::new(&address)?;
         let hints = Arc::new(Hints::start(address, upkeep.clone()));
         Ok(Self {
@@ -216,11 +216,17 @@ impl Store for PostgresStore {
         exchange: Exchange,
         key: Option<RequestKey>,
     ) -> Result<Option<Handled>> {
-        self.detached(|shared| async move { shared.add_exchange(&exchange, key).await }).await
+        self.detached(|shared| async move { shared.add_exchange(exchange, key).await }).await
     }
 
-    async fn exchanges(&self, scope: &Scope, context: &str) -> Result<Vec<Exchange>> {
-        self.shared.exchanges(scope, context).await
+    async fn exchanges(
+        &self,
+        scope: &Scope,
+        context: &str,
+        limit: u32,
+        max_bytes: usize,
+    ) -> Result<Conversation> {
+        self.shared.exchanges(scope, context, limit, max_bytes).await
     }
 
     async fn put_webhook(&self, webhook: Webhook) -> Result<()> {

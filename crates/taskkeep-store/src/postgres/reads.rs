@@ -15,11 +15,12 @@ pub(super) async fn read(
 ) -> Result<Option<Reading>> {
     let select =
         "SELECT (found_task).*, snapshot_seq, snapshot_body, lasts, chunk_pages, bodies, seen
-                  FROM taskkeep.read($1, $2, $3, $4, $5)";
+                  FROM taskkeep.read($1, $2, $3, $4, $5, $6)";
     let (after, upto) = (query.after.map(signed), signed(query.upto));
-    let budget = LogQuery::BUDGET as i64;
-    let rows =
-        database.query(select, &[&id.as_bytes(), &after, &upto, &query.chunks, &budget]).await?;
+    let (owner, budget) = (query.owner.as_deref().map(str::as_bytes), LogQuery::BUDGET as i64);
+    let rows = database
+        .query(select, &[&id.as_bytes(), &owner, &after, &upto, &query.chunks, &budget])
+        .await?;
     let Some(row) = rows.first() else {
         return Ok(None);
     };
@@ -64,24 +65,27 @@ pub(super) async fn notes(database: &Database, id: &str) -> Result<Notes> {
 
 /// One statement, so that the total and the page agree. With no task it gives one row, of nulls.
 pub(super) async fn list(database: &Database, filter: &Filter) -> Result<Listing> {
-    const MATCHES: &str = "FROM taskkeep.tasks WHERE owner = $1 AND agent = $2 AND updated >= $4";
-    const PAGE: &str = "AND (updated, id) < ($5, $6) ORDER BY updated DESC, id DESC LIMIT $7";
-    let any_state = format!("{MATCHES} AND state = ANY ($3) AND ($8 IS NULL OR context = $8)");
-    let total = match (&filter.context, filter.since) {
-        (None, None) => "SELECT coalesce(sum(tasks), 0)::bigint FROM taskkeep.counts
-                         WHERE owner = $1 AND agent = $2 AND state = ANY ($3)"
-            .into(),
-        _ => format!("SELECT count(*) {any_state}"),
+    const SCOPE: &str = "owner = $1 AND agent = $2";
+    const IN_CONTEXT: &str = "context = $8 AND ARRAY[owner, agent] = ARRAY[$1, $2]";
+    const PAGE: &str = "(updated, id) < ($5, $6) ORDER BY updated DESC, id DESC LIMIT $7";
+    let (context, ordered, early) = match filter.context {
+        Some(_) => ("$8", format!("late AND {IN_CONTEXT}"), format!("NOT late AND {IN_CONTEXT}")),
+        None => ("''", SCOPE.into(), "false".into()),
     };
-    let page = match filter.context {
-        Some(_) => format!("SELECT * {any_state} {PAGE}"),
-        // Merging the states' ranges of one index saves every write a second index.
+    let ordered = format!("FROM taskkeep.tasks WHERE {ordered} AND updated >= $4");
+    let counted = match filter.since {
         None => format!(
-            "SELECT t.* FROM unnest($3) wanted, LATERAL (SELECT * {MATCHES} AND state = wanted {PAGE}) t"
+            "SELECT coalesce(sum(tasks), 0)::bigint FROM taskkeep.counts WHERE context = {context} AND {SCOPE}"
         ),
+        Some(_) => format!("SELECT count(*) {ordered}"),
     };
+    // Merging the states' ranges of one index saves every write a second index.
     let select = format!(
-        "SELECT * FROM ({total}) counted (total) LEFT JOIN ({page}) page ON true ORDER BY updated DESC, id DESC LIMIT $7 + 1"
+        "WITH early AS (SELECT * FROM taskkeep.tasks WHERE {early} AND state = ANY ($3) AND updated >= $4)
+         SELECT * FROM (SELECT ({counted} AND state = ANY ($3)) + (SELECT count(*) FROM early)) counted (total)
+         LEFT JOIN (SELECT t.* FROM unnest($3) wanted, LATERAL (SELECT * {ordered} AND state = wanted AND {PAGE}) t
+                    UNION ALL (SELECT * FROM early WHERE {PAGE})) page ON true
+         ORDER BY updated DESC, id DESC LIMIT $7 + 1"
     );
     let states = filter.state.map_or(TaskState::ALL.into(), |one| vec![one]);
     let cursor = filter.cursor.as_ref();

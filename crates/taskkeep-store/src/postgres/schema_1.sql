@@ -14,10 +14,14 @@ CREATE TABLE taskkeep.tasks (
     owner    bytea NOT NULL,
     agent    bytea NOT NULL,
     context  bytea NOT NULL,
-    progress bytea NOT NULL
+    progress bytea NOT NULL,
+    late     boolean NOT NULL  -- Whether its context had 32 tasks that were not, when it came.
 ) WITH (fillfactor = 90);
 CREATE INDEX tasks_by_state ON taskkeep.tasks (owner, agent, state, updated, id);
-CREATE INDEX tasks_by_context ON taskkeep.tasks (context, owner);
+-- A few tasks are quickly sorted and counted when they are read. Only a large context pays for counts.
+-- A query that names owner and agent as an array leaves the planner no other index to choose.
+CREATE INDEX early_tasks ON taskkeep.tasks (context, (ARRAY[owner, agent])) WHERE NOT late;
+CREATE INDEX late_tasks ON taskkeep.tasks (context, (ARRAY[owner, agent]), state, updated, id) WHERE late;
 
 -- Narrow, and apart from `tasks`, so that it is vacuumed often however many tasks have ended.
 CREATE TABLE taskkeep.queue (
@@ -30,15 +34,16 @@ CREATE TABLE taskkeep.queue (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 CREATE INDEX queue_order ON taskkeep.queue (agent, lane, leased, due, owner, task);
 
--- So that `totalSize` never counts rows. A count is the sum of its rows: a writer that finds them
--- all locked adds another, so no node waits for another's commit.
+-- Of a context's late tasks, or with the context '' of all tasks. A count is the sum of its rows: a
+-- writer that finds them all locked adds another, so no node waits for another's commit.
 CREATE TABLE taskkeep.counts (
-    owner bytea NOT NULL,
-    agent bytea NOT NULL,
-    state bigint NOT NULL,
-    tasks bigint NOT NULL
+    context bytea NOT NULL,
+    owner   bytea NOT NULL,
+    agent   bytea NOT NULL,
+    state   bigint NOT NULL,
+    tasks   bigint NOT NULL
 ) WITH (fillfactor = 30, vacuum_truncate = false);
-CREATE INDEX counts_by_state ON taskkeep.counts (owner, agent, state);
+CREATE INDEX counts_by_state ON taskkeep.counts (context, owner, agent, state);
 
 -- A row is a page of events, and `last` the number of its last.
 CREATE TABLE taskkeep.log (
@@ -69,7 +74,7 @@ CREATE TABLE taskkeep.exchanges (
     context  bytea NOT NULL,
     messages bytea NOT NULL
 );
-CREATE INDEX exchanges_by_context ON taskkeep.exchanges (context, owner);
+CREATE INDEX exchanges_by_context ON taskkeep.exchanges (context, owner, agent, key);
 
 -- Dedup. `target` is a task's key, or with `seq` 0 an exchange's. An entry is deleted with its target.
 CREATE TABLE taskkeep.requests (target bigint NOT NULL, seq bigint NOT NULL, digest bytea PRIMARY KEY);
@@ -120,6 +125,10 @@ REFERENCING NEW TABLE AS pages EXECUTE FUNCTION taskkeep.check_log();
 CREATE TRIGGER log_lasts_as_long_as_its_task AFTER DELETE ON taskkeep.log
 REFERENCING OLD TABLE AS pages EXECUTE FUNCTION taskkeep.check_log();
 
+-- The counts that a task is in.
+CREATE FUNCTION taskkeep.counted_in(late boolean, context bytea) RETURNS bytea[] LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN late THEN ARRAY['', context] ELSE ARRAY[''::bytea] END;
+
 CREATE FUNCTION taskkeep.count_tasks() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     changes taskkeep.counts[];
@@ -127,18 +136,23 @@ DECLARE
     free    tid;
 BEGIN
     IF TG_OP = 'INSERT' THEN
-        changes := ARRAY(SELECT (owner, agent, state, count(*))::taskkeep.counts FROM added GROUP BY owner, agent, state);
+        changes := ARRAY(
+            SELECT (c, owner, agent, state, count(*))::taskkeep.counts
+            FROM added, unnest(taskkeep.counted_in(late, context)) c GROUP BY c, owner, agent, state);
     ELSIF TG_OP = 'DELETE' THEN
-        changes := ARRAY(SELECT (owner, agent, state, -count(*))::taskkeep.counts FROM removed GROUP BY owner, agent, state);
+        changes := ARRAY(
+            SELECT (c, owner, agent, state, -count(*))::taskkeep.counts
+            FROM removed, unnest(taskkeep.counted_in(late, context)) c GROUP BY c, owner, agent, state);
     ELSE
         changes := ARRAY(
-            SELECT (owner, agent, state, sum(n))::taskkeep.counts
-            FROM (SELECT owner, agent, state, 1 AS n FROM added UNION ALL SELECT owner, agent, state, -1 FROM removed) moves
-            GROUP BY owner, agent, state HAVING sum(n) <> 0);
+            SELECT (c, owner, agent, state, sum(n))::taskkeep.counts
+            FROM (SELECT *, 1 AS n FROM added UNION ALL SELECT *, -1 FROM removed) moves,
+                 unnest(taskkeep.counted_in(late, context)) c
+            GROUP BY c, owner, agent, state HAVING sum(n) <> 0);
     END IF;
     FOREACH change IN ARRAY changes LOOP
         SELECT ctid INTO free FROM taskkeep.counts
-        WHERE owner = change.owner AND agent = change.agent AND state = change.state
+        WHERE context = change.context AND owner = change.owner AND agent = change.agent AND state = change.state
         LIMIT 1 FOR UPDATE SKIP LOCKED;
         IF FOUND THEN
             UPDATE taskkeep.counts SET tasks = tasks + change.tasks WHERE ctid = free;

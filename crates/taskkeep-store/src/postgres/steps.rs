@@ -23,9 +23,7 @@ pub(super) struct Step {
 impl Step {
     /// About how many bytes it sends.
     pub(super) fn weight(&self) -> usize {
-        let pages = self.change.pages.iter().map(|page| &page.body);
-        let notes = self.change.notes.iter().filter_map(|note| note.1.as_ref());
-        pages.chain(notes).map(Vec::len).sum()
+        self.change.values().map(<[u8]>::len).sum()
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::{
     Change, Claimed, Decide, Fence, Handled, Held, Lane, Outcome, RequestKey, Result, StoreError,
+    offload::sized,
     row::{TaskRow, decode_exchange},
 };
 
@@ -26,7 +27,8 @@ const HANDLED: &str =
     "SELECT seq, (SELECT id FROM taskkeep.tasks WHERE key = target AND r.seq > 0),
                        (SELECT messages FROM taskkeep.exchanges WHERE key = target AND r.seq = 0)
                        FROM taskkeep.requests r WHERE digest = $1";
-/// The size of a command is not known until it is decided.
+
+/// A command has at least the time that this many bytes take, because it may wait for a lock.
 const COMMAND_BYTES: usize = 8 << 20;
 
 pub(super) fn record(row: &Row) -> Result<Record> {
@@ -95,7 +97,7 @@ impl Shared {
         key: Option<RequestKey>,
         decide: Decide,
     ) -> Result<Outcome> {
-        let outcome = within(timeout_for(COMMAND_BYTES), async {
+        let outcome = within(timeout_for(COMMAND_BYTES.max(decide.bytes)), async {
             let session = self.requests.session().await?;
             let outcome = self.amend_in(&session, id, key, decide).await?;
             session.release();
@@ -132,11 +134,13 @@ impl Shared {
         let decided = match (handled(&known)?, locked.first().map(held).transpose()?) {
             (Some(handled), _) => Err(Outcome::Duplicate(handled)),
             (None, None) => Err(Outcome::Refused(Error::task_not_found())),
-            (None, Some(Held { record, fence })) => match decide(record) {
-                Ok(Some(change)) => Ok((change, fence)),
-                Ok(None) => Err(Outcome::Unchanged),
-                Err(refusal) => Err(Outcome::Refused(refusal)),
-            },
+            (None, Some(Held { record, fence })) => {
+                match sized(decide.bytes, move || decide.on(record)).await {
+                    Ok(Some(change)) => Ok((change, fence)),
+                    Ok(None) => Err(Outcome::Unchanged),
+                    Err(refusal) => Err(Outcome::Refused(refusal)),
+                }
+            }
         };
         let step = match decided {
             Ok((change, fence)) => Step {

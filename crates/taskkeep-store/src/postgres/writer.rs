@@ -13,7 +13,10 @@ use super::{
     steps::{self, Judged, Step, Verdict},
     stopped,
 };
-use crate::{Change, Result, StoreError};
+use crate::{Change, Result, StoreError, offload::LARGE};
+
+/// One for small steps and one for large, so that a large one holds up no small one.
+pub(super) const COMMITTERS: usize = 2;
 
 /// These keep one commit, and so everyone's wait for it, short.
 const MAX_STEPS: usize = 512;
@@ -25,7 +28,7 @@ struct Job {
     reply: oneshot::Sender<Result<(Verdict, Arc<Change>)>>,
 }
 
-pub(super) struct Writer(mpsc::UnboundedSender<Job>);
+pub(super) struct Writer([mpsc::UnboundedSender<Job>; COMMITTERS]);
 
 struct Committer {
     database: Database,
@@ -36,17 +39,20 @@ struct Committer {
 
 impl Writer {
     pub(super) fn start(database: Database, hints: Arc<Hints>, lease: Duration) -> Self {
-        let (jobs, queue) = mpsc::unbounded_channel();
-        let committer = Committer { database, hints, lease, requeue: jobs.downgrade() };
-        tokio::spawn(committer.run(queue));
-        Self(jobs)
+        Self(std::array::from_fn(|_| {
+            let (jobs, queue) = mpsc::unbounded_channel();
+            let (database, hints) = (database.clone(), hints.clone());
+            let committer = Committer { database, hints, lease, requeue: jobs.downgrade() };
+            tokio::spawn(committer.run(queue));
+            jobs
+        }))
     }
 
     /// Returns once the step is on disk, or refused, and gives its change back.
     pub(super) async fn write(&self, step: Step) -> Result<(Verdict, Arc<Change>)> {
         let (reply, result) = oneshot::channel();
-        let job = Job { step, queued: Instant::now(), reply };
-        self.0.send(job).map_err(|_| stopped())?;
+        let committer = &self.0[usize::from(step.weight() >= LARGE)];
+        committer.send(Job { step, queued: Instant::now(), reply }).map_err(|_| stopped())?;
         result.await.map_err(|_| stopped())?
     }
 }

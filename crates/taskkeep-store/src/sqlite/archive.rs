@@ -11,7 +11,7 @@ use taskkeep_core::{
     to_json,
 };
 
-use super::{log, open, queue::LEASED, search, stopped, webhooks::ABANDONED};
+use super::{log, open, pieces, queue::LEASED, search, stopped, webhooks::ABANDONED};
 use crate::{
     Archive, Backlog, Entry, Exchange, ExchangeEntry, LogQuery, Reading, Result, Search,
     StoreError, Tally, archive, purge::politely, row::decode_exchange,
@@ -83,6 +83,17 @@ impl SqliteArchive {
         self.run(move |db| Ok(db.prepare_cached(&sql)?.execute(params)? as u64)).await
     }
 
+    /// Deletes the rows that the JSON array `which` names, and then their large values.
+    async fn delete(&self, sql: &str, which: String) -> Result<u64> {
+        let deleted = self.execute(sql.into(), [which]).await?;
+        self.erase_discarded().await.map(|()| deleted)
+    }
+
+    async fn erase_discarded(&self) -> Result<()> {
+        while politely(self.run(pieces::erase_discarded_piece)).await? {}
+        Ok(())
+    }
+
     /// Deletes the digests that lead nowhere. Those in `new_requests` are the writer's, and few.
     async fn sweep_requests(&self) -> Result<()> {
         let mut after = Vec::new();
@@ -136,7 +147,7 @@ impl Archive for SqliteArchive {
     }
 
     async fn search(&self, search: Search) -> Result<Vec<Record>> {
-        self.view(move |db| search::search(db, &search)).await
+        self.view(move |db| search::search_since(db, &search, i64::MIN)).await
     }
 
     async fn scan(&self, after: i64, limit: u32) -> Result<Vec<Entry>> {
@@ -152,7 +163,7 @@ impl Archive for SqliteArchive {
 
     async fn read(&self, id: &str, query: LogQuery) -> Result<Option<Reading>> {
         let id = id.to_owned();
-        self.view(move |db| log::read(db, &id, query)).await
+        self.view(move |db| log::read(db, &id, &query)).await
     }
 
     async fn scan_exchanges(&self, after: i64, limit: u32) -> Result<Vec<ExchangeEntry>> {
@@ -174,10 +185,10 @@ impl Archive for SqliteArchive {
     }
 
     async fn exchange(&self, key: i64) -> Result<Option<Exchange>> {
-        self.run(move |db| {
+        self.view(move |db| {
             db.prepare_cached("SELECT owner, agent, at, messages FROM exchanges WHERE key = ?1")?
                 .query_and_then([key], |row| {
-                    let [request, reply] = decode_exchange(&row.get::<_, Vec<u8>>(3)?)?;
+                    let [request, reply] = decode_exchange(&pieces::whole(db, row.get_ref(3)?)?)?;
                     Ok(Exchange {
                         scope: Scope { owner: row.get(0)?, agent: row.get(1)? },
                         at: Timestamp::from_micros(row.get(2)?),
@@ -218,15 +229,16 @@ impl Archive for SqliteArchive {
 
     async fn delete_tasks(&self, ids: Vec<String>) -> Result<u64> {
         let delete = "DELETE FROM tasks WHERE id IN (SELECT value FROM json_each(?1)) AND state IN (3, 4, 5, 7)";
-        self.execute(delete.into(), [to_json(&ids)]).await
+        self.delete(delete, to_json(&ids)).await
     }
 
     async fn delete_exchanges(&self, keys: Vec<i64>) -> Result<u64> {
         let delete = "DELETE FROM exchanges WHERE key IN (SELECT value FROM json_each(?1))";
-        self.execute(delete.into(), [to_json(&keys)]).await
+        self.delete(delete, to_json(&keys)).await
     }
 
     async fn tidy(&self) -> Result<()> {
+        self.erase_discarded().await?;
         self.sweep_requests().await?;
         self.execute("DELETE FROM counts WHERE tasks = 0".into(), ()).await?;
         self.empty_wal().await

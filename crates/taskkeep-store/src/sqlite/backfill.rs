@@ -1,41 +1,84 @@
 //! The thread that copies the WAL into the file, so that commits seldom have to wait for that.
 
 use std::{
+    fs::File,
+    io,
+    os::unix::fs::MetadataExt,
     path::Path,
-    sync::mpsc::{self, RecvTimeoutError},
+    sync::{Arc, mpsc},
     thread::{self, JoinHandle},
     time::Duration,
 };
 
+use parking_lot::Mutex;
+use rusqlite::Connection;
+
 use super::open;
 use crate::{Result, StoreError};
 
-const EVERY: Duration = Duration::from_millis(150);
+const PAUSE: Duration = Duration::from_millis(10);
+/// Each copy costs two syncs, and a commit may have to wait behind one.
+const PAGES_IN_A_COPY: i64 = 1000;
 
 pub(super) struct Backfill {
-    stop: mpsc::Sender<()>,
+    commits: Option<mpsc::SyncSender<()>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Backfill {
     pub(super) fn start(path: &Path) -> Result<Self> {
-        let (db, (stop, stopped)) = (open::connect(path)?, mpsc::channel());
+        let failed = |error: io::Error| StoreError::Open(error.to_string());
+        let (db, file) = (open::connect(path)?, never_closed(path).map_err(failed)?);
+        let (commits, committed) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("store-backfill".into()).spawn(move || {
-            while stopped.recv_timeout(EVERY) == Err(RecvTimeoutError::Timeout) {
+            while committed.recv().is_ok() {
                 // What fails here stays safe in the WAL, and the writer reports a bad disk.
-                let _ = db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
+                let _ = copy(&db, &file);
+                thread::sleep(PAUSE);
             }
         });
-        Ok(Self {
-            stop,
-            thread: Some(thread.map_err(|error| StoreError::Open(error.to_string()))?),
-        })
+        Ok(Self { commits: Some(commits), thread: Some(thread.map_err(failed)?) })
     }
+
+    pub(super) fn note_commit(&self) {
+        let _ = self.commits.as_ref().map(|commits| commits.try_send(()));
+    }
+}
+
+fn copy(db: &Connection, file: &File) -> rusqlite::Result<()> {
+    let (_busy, written, copied): (bool, i64, i64) =
+        db.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.try_into())?;
+    if written - copied >= PAGES_IN_A_COPY {
+        db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
+        // SQLite syncs the file only when a copy catches up. Under load only the writer's own
+        // does, and every task would wait for all that was copied since the last.
+        let _ = file.sync_data();
+    }
+    Ok(())
+}
+
+/// Closing any descriptor of a database drops the locks of all this process's connections to it,
+/// so one is kept for each file until that is deleted.
+fn never_closed(path: &Path) -> io::Result<Arc<File>> {
+    static OPEN: Mutex<Vec<Arc<File>>> = Mutex::new(Vec::new());
+    let (mut open, wanted) = (OPEN.lock(), path.metadata()?);
+    open.retain(|file| !file.metadata().is_ok_and(|file| file.nlink() == 0));
+    for file in open.iter() {
+        if file
+            .metadata()
+            .is_ok_and(|file| (file.dev(), file.ino()) == (wanted.dev(), wanted.ino()))
+        {
+            return Ok(file.clone());
+        }
+    }
+    let file = Arc::new(File::options().write(true).open(path)?);
+    open.push(file.clone());
+    Ok(file)
 }
 
 impl Drop for Backfill {
     fn drop(&mut self) {
-        let _ = self.stop.send(());
+        self.commits = None;
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::pieces::whole;
 use crate::{Handled, RequestKey, Result, row::decode_exchange};
 
 const BATCH: usize = 50_000;
@@ -106,7 +107,8 @@ fn resolve(db: &Connection, (key, seq): Target) -> Result<Option<Handled>> {
         return Ok(id.map(|id| Handled::Task { id, seq: seq as u64 }));
     }
     let mut select = db.prepare_cached("SELECT messages FROM exchanges WHERE key = ?1")?;
-    let body: Option<Vec<u8>> = select.query_row([key], |row| row.get(0)).optional()?;
+    let body =
+        select.query_and_then([key], |row| whole(db, row.get_ref(0)?))?.next().transpose()?;
     let messages = body.as_deref().map(decode_exchange).transpose()?;
     Ok(messages.map(|[_, reply]| Handled::Reply(reply.into())))
 }

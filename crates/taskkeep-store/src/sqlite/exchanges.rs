@@ -3,15 +3,17 @@
 use rusqlite::{Connection, params};
 use taskkeep_core::{Timestamp, lifecycle::Scope};
 
-use super::writer::Batch;
-use crate::{
-    Exchange, Handled, RequestKey, Result,
-    row::{decode_exchange, encode_exchange},
+use super::{
+    pieces::{Staged, whole},
+    writer::Batch,
 };
+use crate::{Conversation, Exchange, Handled, RequestKey, Result, row::decode_exchange};
 
 pub(super) fn add(
     batch: &mut Batch,
     exchange: &Exchange,
+    messages: &[u8],
+    staged: &Staged,
     request: Option<RequestKey>,
 ) -> Result<Option<Handled>> {
     let db = &batch.db;
@@ -29,22 +31,35 @@ pub(super) fn add(
             scope.agent,
             context,
             at.micros(),
-            encode_exchange(exchange)
+            staged.adopt(db, messages)?
         ])?;
     batch.dedup.add(db, request, (key, 0))?;
     Ok(None)
 }
 
-pub(super) fn of_context(db: &Connection, scope: &Scope, context: &str) -> Result<Vec<Exchange>> {
-    db.prepare_cached("SELECT at, messages FROM exchanges WHERE context = ?1 AND owner = ?2 AND agent = ?3 ORDER BY key")?
-        .query_and_then(params![context, scope.owner, scope.agent], |row| {
-            let [request, reply] = decode_exchange(&row.get::<_, Vec<u8>>(1)?)?;
-            Ok(Exchange {
-                scope: scope.clone(),
-                at: Timestamp::from_micros(row.get(0)?),
-                request,
-                reply,
-            })
-        })?
-        .collect()
+pub(super) fn of_context(
+    db: &Connection,
+    scope: &Scope,
+    context: &str,
+    limit: u32,
+    max_bytes: usize,
+) -> Result<Conversation> {
+    let mut select = db.prepare_cached(
+        "SELECT at, messages FROM exchanges WHERE context = ?1 AND owner = ?2 AND agent = ?3 ORDER BY key DESC",
+    )?;
+    let mut rows = select.query(params![context, scope.owner, scope.agent])?;
+    let (mut latest, mut bytes) = (Conversation::default(), 0);
+    while let Some(row) = rows.next()? {
+        let messages = whole(db, row.get_ref(1)?)?;
+        bytes += messages.len();
+        if latest.exchanges.len() == limit as usize || bytes > max_bytes {
+            latest.is_cut = true;
+            break;
+        }
+        let ([request, reply], at) =
+            (decode_exchange(&messages)?, Timestamp::from_micros(row.get(0)?));
+        latest.exchanges.push(Exchange { scope: scope.clone(), at, request, reply });
+    }
+    latest.exchanges.reverse();
+    Ok(latest)
 }

@@ -1,8 +1,11 @@
 //! Reads of one task: its log, snapshots and notes.
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, OptionalExtension, params, types::ValueRef};
 
-use super::tasks::{self, Stored};
+use super::{
+    pieces::{Staged, whole},
+    tasks::{self, Stored},
+};
 use crate::{LogQuery, Notes, Page, Reading, Result, Snapshot};
 
 const SEQ_BITS: u32 = 28;
@@ -13,8 +16,10 @@ pub(super) fn position(task: i64, seq: u64) -> i64 {
     (task << SEQ_BITS) | seq.min(MAX_SEQ) as i64
 }
 
-pub(super) fn read(db: &Connection, id: &str, query: LogQuery) -> Result<Option<Reading>> {
-    let Some(Stored { key, record, .. }) = tasks::find(db, id)? else {
+pub(super) fn read(db: &Connection, id: &str, query: &LogQuery) -> Result<Option<Reading>> {
+    let is_wanted =
+        |task: &Stored| query.owner.as_ref().is_none_or(|owner| *owner == task.record.scope.owner);
+    let Some(Stored { key, record, .. }) = tasks::find(db, id)?.filter(is_wanted) else {
         return Ok(None);
     };
     let upto = query.upto.min(record.seq);
@@ -24,10 +29,14 @@ pub(super) fn read(db: &Connection, id: &str, query: LogQuery) -> Result<Option<
             .prepare_cached(
                 "SELECT seq, body FROM snapshots WHERE task = ?1 AND chunks = ?2 AND seq <= ?3",
             )?
-            .query_row(params![key, query.chunks, upto as i64], |row| {
-                Ok(Snapshot { seq: row.get::<_, i64>(0)? as u64, body: row.get(1)? })
-            })
-            .optional()?,
+            .query_and_then(params![key, query.chunks, upto as i64], |row| {
+                Result::Ok(Snapshot {
+                    seq: row.get::<_, i64>(0)? as u64,
+                    body: whole(db, row.get_ref(1)?)?,
+                })
+            })?
+            .next()
+            .transpose()?,
     };
     let mut seen = query.after.or(snapshot.as_ref().map(|snapshot| snapshot.seq)).unwrap_or(0);
     let mut select = db.prepare_cached(
@@ -44,7 +53,9 @@ pub(super) fn read(db: &Connection, id: &str, query: LogQuery) -> Result<Option<
             )));
         };
         seen = row.get::<_, i64>(0)? as u64 & MAX_SEQ;
-        if let Some(body) = row.get::<_, Option<Vec<u8>>>(2)? {
+        let events = row.get_ref(2)?;
+        if events != ValueRef::Null {
+            let body = whole(db, events)?;
             bytes += body.len();
             pages.push(Page { last: seen, only_chunks: row.get(1)?, body });
         }
@@ -57,12 +68,22 @@ pub(super) fn save_snapshot(
     id: &str,
     chunks: bool,
     snapshot: &Snapshot,
+    staged: &Staged,
 ) -> Result<()> {
-    db.prepare_cached(
-        "INSERT INTO snapshots SELECT key, ?2, ?3, ?4 FROM tasks WHERE id = ?1
-         ON CONFLICT DO UPDATE SET seq = ?3, body = ?4 WHERE seq < ?3",
+    let seq = snapshot.seq as i64;
+    let wanted: Option<i64> = db
+        .prepare_cached(
+            "SELECT key FROM tasks WHERE id = ?1
+         AND NOT EXISTS (SELECT 1 FROM snapshots WHERE task = key AND chunks = ?2 AND seq >= ?3)",
+        )?
+        .query_row(params![id, chunks, seq], |row| row.get(0))
+        .optional()?;
+    if let Some(key) = wanted {
+        db.prepare_cached(
+        "INSERT INTO snapshots VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET seq = ?3, body = ?4",
     )?
-    .execute(params![id, chunks, snapshot.seq as i64, snapshot.body])?;
+    .execute(params![key, chunks, seq, staged.adopt(db, &snapshot.body)?])?;
+    }
     Ok(())
 }
 
@@ -70,7 +91,7 @@ pub(super) fn notes(db: &Connection, id: &str) -> Result<Notes> {
     db.prepare_cached(
         "SELECT name, value FROM notes WHERE task = (SELECT key FROM tasks WHERE id = ?1)",
     )?
-    .query_and_then([id], |row| Ok(row.try_into()?))?
+    .query_and_then([id], |row| Ok((row.get(0)?, whole(db, row.get_ref(1)?)?)))?
     .collect()
 }
 

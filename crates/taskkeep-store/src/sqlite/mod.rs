@@ -2,11 +2,13 @@
 
 mod archive;
 mod backfill;
+mod counts;
 mod dedup;
 mod exchanges;
 mod list;
 mod log;
 mod open;
+mod pieces;
 mod queue;
 mod readers;
 mod search;
@@ -22,12 +24,20 @@ use taskkeep_core::{Timestamp, lifecycle::Scope};
 use tokio::sync::broadcast;
 
 pub use self::archive::{copy_sqlite, rewrite_sqlite};
-pub(crate) use self::{archive::SqliteArchive, open::open_existing};
-use self::{backfill::Backfill, readers::Readers, writer::Writer};
+pub(crate) use self::{archive::SqliteArchive, open::open_existing, pieces::whole};
+use self::{
+    backfill::Backfill,
+    pieces::{Staged, Stager, Underway},
+    readers::Readers,
+    tasks::{Draft, Stored},
+    writer::Writer,
+};
 use crate::{
-    Archive, Change, Claimed, Decide, Exchange, Fence, Filter, Handled, Held, Lane, Listing,
-    LogQuery, Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError, Wake,
-    Webhook,
+    Archive, Change, Claimed, Conversation, Decide, Exchange, Fence, Filter, Handled, Held, Lane,
+    Listing, LogQuery, Notes, Outcome, Reading, RequestKey, Result, Snapshot, Store, StoreError,
+    Wake, Webhook,
+    offload::{LARGE, sized},
+    row::encode_exchange,
 };
 
 /// A store in one file, for one server.
@@ -35,8 +45,9 @@ pub struct SqliteStore {
     // Dropped first: the writer then closes last, and folds the WAL into the file.
     readers: Readers,
     archive: SqliteArchive,
-    _backfill: Backfill,
+
     writer: Writer,
+    stager: Stager,
     wakes: broadcast::Sender<Wake>,
 }
 
@@ -45,13 +56,32 @@ impl SqliteStore {
     pub fn open(path: &Path) -> Result<Self> {
         let (path, lock) = open::lock(path)?;
         let wakes = broadcast::Sender::new(16);
+        let (db, underway) = (open::connect_writer(&path)?, Underway::default());
         Ok(Self {
-            writer: Writer::start(open::connect_writer(&path)?, lock, wakes.clone())?,
+            stager: Stager::new(&db, underway.clone())?,
+            writer: Writer::start(db, lock, Backfill::start(&path)?, underway, wakes.clone())?,
             readers: Readers::start(&path)?,
             archive: SqliteArchive::attach(&path)?,
-            _backfill: Backfill::start(&path)?,
+
             wakes,
         })
+    }
+
+    async fn stage<'a>(&self, values: impl Iterator<Item = &'a [u8]>) -> Result<Staged> {
+        self.stager.stage(&self.writer, values).await
+    }
+
+    /// Decides a large command and stages it, which would take too long in the writer.
+    async fn draft(&self, id: String, decide: Decide) -> Result<Option<Draft>> {
+        let Some(Stored { record, fence, .. }) =
+            self.readers.run(move |db| tasks::find(db, &id)).await?
+        else {
+            return Ok(None);
+        };
+        let Ok(Some(change)) = sized(decide.bytes, move || decide.on(record)).await else {
+            return Ok(None);
+        };
+        Ok(Some(Draft { staged: self.stage(change.values()).await?, fence, change }))
     }
 }
 
@@ -99,17 +129,22 @@ impl Store for SqliteStore {
         key: Option<RequestKey>,
         max_queued: u64,
     ) -> Result<Outcome> {
-        let change = Box::new(change);
-        self.writer.run(move |batch| tasks::create(batch, change, key, max_queued)).await
+        let (staged, change) = (self.stage(change.values()).await?, Box::new(change));
+        self.writer.run(move |batch| tasks::create(batch, change, &staged, key, max_queued)).await
     }
 
     async fn amend(&self, id: &str, key: Option<RequestKey>, decide: Decide) -> Result<Outcome> {
         let id = id.to_owned();
-        self.writer.run(move |batch| tasks::amend(batch, &id, key, decide)).await
+        let draft = match decide.bytes {
+            ..LARGE => None,
+            _ => self.draft(id.clone(), decide.clone()).await?,
+        };
+        self.writer.run(move |batch| tasks::amend(batch, &id, key, &decide, draft)).await
     }
 
     async fn advance(&self, fence: Fence, change: Arc<Change>) -> Result<bool> {
-        self.writer.run(move |batch| tasks::advance(batch, fence, &change)).await
+        let staged = self.stage(change.values()).await?;
+        self.writer.run(move |batch| tasks::advance(batch, fence, &change, &staged)).await
     }
 
     async fn claim(
@@ -135,12 +170,15 @@ impl Store for SqliteStore {
 
     async fn read(&self, id: &str, query: LogQuery) -> Result<Option<Reading>> {
         let id = id.to_owned();
-        self.readers.run(move |db| log::read(db, &id, query)).await
+        self.readers.run(move |db| log::read(db, &id, &query)).await
     }
 
     async fn save_snapshot(&self, id: &str, chunks: bool, snapshot: Snapshot) -> Result<()> {
         let id = id.to_owned();
-        self.writer.run(move |batch| log::save_snapshot(&batch.db, &id, chunks, &snapshot)).await
+        let staged = self.stage([&snapshot.body[..]].into_iter()).await?;
+        self.writer
+            .run(move |batch| log::save_snapshot(&batch.db, &id, chunks, &snapshot, &staged))
+            .await
     }
 
     async fn notes(&self, id: &str) -> Result<Notes> {
@@ -149,7 +187,7 @@ impl Store for SqliteStore {
     }
 
     async fn list(&self, filter: Filter) -> Result<Listing> {
-        self.readers.run(move |db| list::list(db, &filter)).await
+        self.readers.run(move |db| list::list(db, filter)).await
     }
 
     async fn handled(&self, key: RequestKey) -> Result<Option<Handled>> {
@@ -162,12 +200,24 @@ impl Store for SqliteStore {
         exchange: Exchange,
         key: Option<RequestKey>,
     ) -> Result<Option<Handled>> {
-        self.writer.run(move |batch| exchanges::add(batch, &exchange, key)).await
+        let (exchange, messages) = encode_exchange(exchange).await;
+        let staged = self.stage([&messages[..]].into_iter()).await?;
+        self.writer
+            .run(move |batch| exchanges::add(batch, &exchange, &messages, &staged, key))
+            .await
     }
 
-    async fn exchanges(&self, scope: &Scope, context: &str) -> Result<Vec<Exchange>> {
+    async fn exchanges(
+        &self,
+        scope: &Scope,
+        context: &str,
+        limit: u32,
+        max_bytes: usize,
+    ) -> Result<Conversation> {
         let (scope, context) = (scope.clone(), context.to_owned());
-        self.readers.run(move |db| exchanges::of_context(db, &scope, &context)).await
+        self.readers
+            .run(move |db| exchanges::of_context(db, &scope, &context, limit, max_bytes))
+            .await
     }
 
     async fn put_webhook(&self, webhook: Webhook) -> Result<()> {

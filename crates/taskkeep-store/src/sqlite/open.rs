@@ -116,10 +116,12 @@ fn migrate(db: &mut Connection, version: usize) -> rusqlite::Result<()> {
     // Under steady writes `Backfill` never quite catches up. The writer then does the rest itself
     // now and then, which lets the WAL start over.
     // The cache is small, because SQLite walks all of it after a commit that has split pages.
+    // Pages are small, because a commit writes about seven whole ones however little it changes.
     db.execute_batch(
-        "PRAGMA journal_mode = WAL;
+        "PRAGMA page_size = 2048;
+         PRAGMA journal_mode = WAL;
          PRAGMA cache_size = -8192;
-         PRAGMA wal_autocheckpoint = 12000;
+         PRAGMA wal_autocheckpoint = 20000;
          PRAGMA journal_size_limit = 67108864;",
     )?;
     let transaction = db.transaction()?;

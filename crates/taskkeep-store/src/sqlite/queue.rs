@@ -27,13 +27,13 @@ pub(super) fn columns(record: &Record) -> (i64, Option<i64>) {
 pub(super) fn release_all(db: &Connection) -> rusqlite::Result<()> {
     db.execute(
         "UPDATE tasks INDEXED BY queue SET due = ?1
-         WHERE agent IN (SELECT agent FROM counts) AND lane IN (0, 1) AND due = ?2",
+         WHERE agent IN (SELECT agent FROM counts WHERE context = '') AND lane IN (0, 1) AND due = ?2",
         [READY, LEASED],
     )?;
     db.execute(
         "UPDATE tasks SET due = ?1 WHERE due IS NULL AND key IN (
-             SELECT key FROM counts CROSS JOIN tasks INDEXED BY tasks_by_state USING (owner, agent, state)
-             WHERE state = ?2)",
+             SELECT key FROM counts c CROSS JOIN tasks INDEXED BY tasks_by_state USING (owner, agent, state)
+             WHERE c.context = '' AND state = ?2)",
         [READY, TaskState::Working as i64],
     )?;
     db.execute("UPDATE webhooks SET due = ?1 WHERE due = ?2", [READY, LEASED])?;
@@ -58,7 +58,7 @@ pub(super) fn claim(
     let owner = batch.last_served.entry(agent.clone()).or_default();
     let mut items = Vec::new();
     while items.len() < limit as usize {
-        let Some(Stored { key, record, fence }) = next_ready(db, &agent, lane, owner)? else {
+        let Some(Stored { key, record, fence, .. }) = next_ready(db, &agent, lane, owner)? else {
             break;
         };
         let fence = fence.taken_over();

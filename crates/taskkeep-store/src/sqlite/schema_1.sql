@@ -16,19 +16,24 @@ CREATE TABLE tasks (
     lane     INTEGER NOT NULL,
     due      INTEGER,          -- NULL: not queued, or running; 0: ready; the largest integer: claimed
     epoch    INTEGER NOT NULL,
-    writes   INTEGER NOT NULL
+    writes   INTEGER NOT NULL,
+    late     INTEGER NOT NULL  -- Whether its context had 32 tasks that were not, when it came.
 );
 CREATE INDEX tasks_by_state ON tasks (owner, agent, state, updated, id);
-CREATE INDEX tasks_by_context ON tasks (context, owner, agent);
+-- A few tasks are quickly sorted and counted when they are read. Only a large context pays for an
+-- index that changes with each state.
+CREATE INDEX early_tasks ON tasks (context, owner, agent) WHERE NOT late;
+CREATE INDEX late_tasks ON tasks (context, owner, agent, state, updated, id) WHERE late;
 CREATE INDEX queue ON tasks (agent, lane, due, owner) WHERE due IS NOT NULL;
 
--- So that `totalSize` never counts rows.
+-- Of a context's late tasks, or with the context '' of all tasks.
 CREATE TABLE counts (
-    owner TEXT NOT NULL,
-    agent TEXT NOT NULL,
-    state INTEGER NOT NULL,
-    tasks INTEGER NOT NULL,
-    PRIMARY KEY (owner, agent, state)
+    context TEXT NOT NULL,
+    owner   TEXT NOT NULL,
+    agent   TEXT NOT NULL,
+    state   INTEGER NOT NULL,
+    tasks   INTEGER NOT NULL,
+    PRIMARY KEY (context, owner, agent, state)
 ) WITHOUT ROWID;
 
 -- A row is a page of events. `at` is the task's key * 2^28 + the page's last event: a task's log
@@ -54,6 +59,13 @@ CREATE TABLE exchanges (
     messages BLOB NOT NULL
 );
 CREATE INDEX exchanges_by_context ON exchanges (context, owner, agent);
+
+-- Where `events`, `body`, `value` or `messages` above is an integer, it stands for these bytes, in
+-- the order of `n`.
+CREATE TABLE pieces (n INTEGER PRIMARY KEY, value INTEGER NOT NULL, bytes BLOB NOT NULL);
+CREATE INDEX pieces_by_value ON pieces (value);
+-- The values that no row names: not yet, or if `discarded`, no longer.
+CREATE TABLE loose (value INTEGER PRIMARY KEY, discarded INTEGER NOT NULL);
 
 -- Dedup. `target` is a task's key, or with `seq` 0 an exchange's. Digests are random, so they
 -- are appended to `new_requests` and later moved to `requests` in sorted batches. An entry whose
@@ -93,6 +105,26 @@ BEGIN
     DELETE FROM snapshots WHERE task = old.key;
     DELETE FROM notes WHERE task = old.key;
     DELETE FROM webhooks WHERE task = old.key;
-    UPDATE counts SET tasks = tasks - 1 WHERE owner = old.owner AND agent = old.agent AND state = old.state;
+    UPDATE counts SET tasks = tasks - 1
+    WHERE context IN ('', iif(old.late, old.context, '')) AND owner = old.owner AND agent = old.agent AND state = old.state;
+    DELETE FROM counts WHERE old.late AND context = old.context AND owner = old.owner AND tasks = 0;
     UPDATE settings SET value = max(value, old.key) WHERE name = 'highest deleted key';
 END;
+
+CREATE TRIGGER deleting_a_page AFTER DELETE ON log WHEN typeof(old.events) = 'integer'
+BEGIN INSERT INTO loose VALUES (old.events, 1); END;
+
+CREATE TRIGGER deleting_a_snapshot AFTER DELETE ON snapshots WHEN typeof(old.body) = 'integer'
+BEGIN INSERT INTO loose VALUES (old.body, 1); END;
+
+CREATE TRIGGER replacing_a_snapshot AFTER UPDATE OF body ON snapshots WHEN typeof(old.body) = 'integer'
+BEGIN INSERT INTO loose VALUES (old.body, 1); END;
+
+CREATE TRIGGER deleting_a_note AFTER DELETE ON notes WHEN typeof(old.value) = 'integer'
+BEGIN INSERT INTO loose VALUES (old.value, 1); END;
+
+CREATE TRIGGER replacing_a_note AFTER UPDATE OF value ON notes WHEN typeof(old.value) = 'integer'
+BEGIN INSERT INTO loose VALUES (old.value, 1); END;
+
+CREATE TRIGGER deleting_an_exchange AFTER DELETE ON exchanges WHEN typeof(old.messages) = 'integer'
+BEGIN INSERT INTO loose VALUES (old.messages, 1); END;

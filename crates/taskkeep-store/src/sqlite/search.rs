@@ -1,4 +1,4 @@
-//! Counts and listings across owners, from the indexes that one owner's listing uses.
+//! Counts and listings, of one owner or across them.
 
 use std::collections::BTreeSet;
 
@@ -6,6 +6,7 @@ use rusqlite::{Connection, Row, params};
 use taskkeep_core::lifecycle::Record;
 
 use super::{
+    counts::WHOLE_SCOPE,
     tasks::{select_task, stored},
     webhooks::ABANDONED,
 };
@@ -22,7 +23,7 @@ fn of_owner(owner: Option<&str>) -> &'static str {
 pub(super) fn tallies(db: &Connection, owner: Option<&str>, summed: bool) -> Result<Vec<Tally>> {
     let (name, only) = (if summed { "''" } else { "owner" }, of_owner(owner));
     let select = format!(
-        "SELECT {name}, agent, state, sum(tasks) FROM counts WHERE {only} AND tasks > 0 GROUP BY 1, 2, 3"
+        "SELECT {name}, agent, state, sum(tasks) FROM counts WHERE context = '' AND {only} AND tasks > 0 GROUP BY 1, 2, 3"
     );
     db.prepare_cached(&select)?
         .query_and_then([owner], |row| {
@@ -32,44 +33,48 @@ pub(super) fn tallies(db: &Connection, owner: Option<&str>, summed: bool) -> Res
         .collect()
 }
 
-pub(super) fn search(db: &Connection, search: &Search) -> Result<Vec<Record>> {
+/// Merges ranges of an index, one for each owner, agent and state, which spares each write an index.
+pub(super) fn search_since(db: &Connection, search: &Search, since: i64) -> Result<Vec<Record>> {
     let Search { owner, agent, .. } = search;
     let states: i64 = search.states.iter().fold(0, |all, state| all | 1 << *state as i64);
     let cursor = search.cursor.as_ref();
     let (before, before_id) = cursor.map_or((i64::MAX, ""), |at| (at.updated.micros(), &at.id));
-    let wanted = match search.delivered {
-        true => format!(
-            "(updated, id) < (?4, ?5) AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = key AND due <> {ABANDONED})"
-        ),
-        false => "(updated, id) < (?4, ?5)".into(),
-    };
-    let only = of_owner(owner.as_deref());
-    let matches = format!("{only} AND agent = coalesce(?2, agent) AND ?3 >> state & 1");
-    let mut latest = Latest(BTreeSet::new(), search.limit as usize);
-    if let Some(context) = &search.context {
-        let select = format!(
-            "SELECT updated, id, key FROM tasks INDEXED BY tasks_by_context WHERE context = ?6 AND {matches} AND {wanted}"
+    let mut wanted = "(updated, id) < (?5, ?6) AND updated >= ?7".to_owned();
+    if search.delivered {
+        wanted += &format!(
+            " AND NOT EXISTS (SELECT 1 FROM webhooks WHERE task = key AND due <> {ABANDONED})"
         );
-        let mut select = db.prepare_cached(&select)?;
-        let mut rows = select.query(params![owner, agent, states, before, before_id, context])?;
+    }
+    let only = of_owner(owner.as_deref());
+    let matches =
+        format!("{only} AND agent = coalesce(?2, agent) AND ?3 >> state & 1 AND context = ?4");
+    let context = search.context.as_deref().unwrap_or(WHOLE_SCOPE);
+    let asked = params![owner, agent, states, context, before, before_id, since];
+    let mut latest = Latest(BTreeSet::new(), search.limit as usize);
+    let mut ordered = "tasks_by_state WHERE";
+    if search.context.is_some() {
+        ordered = "late_tasks WHERE late AND context = ?4 AND";
+        let mut early = db.prepare_cached(&format!(
+            "SELECT updated, id, key FROM tasks INDEXED BY early_tasks WHERE NOT late AND {matches} AND {wanted}"
+        ))?;
+        let mut rows = early.query(asked)?;
         while let Some(row) = rows.next()? {
             latest.offer(row)?;
         }
-    } else {
-        let ranges =
-            format!("SELECT owner, agent, state FROM counts WHERE {matches} AND tasks > 0");
-        let mut ranges = db.prepare_cached(&ranges)?;
-        let mut select = db.prepare_cached(&format!(
-            "SELECT updated, id, key FROM tasks WHERE owner = ?1 AND agent = ?2 AND state = ?3 AND {wanted}
-             ORDER BY updated DESC, id DESC"
-        ))?;
-        for range in ranges.query_map(params![owner, agent, states], |row| row.try_into())? {
-            let (owner, agent, state): (String, String, i64) = range?;
-            let mut rows = select.query(params![owner, agent, state, before, before_id])?;
-            while let Some(row) = rows.next()?
-                && latest.offer(row)?
-            {}
-        }
+    }
+    let ranges = format!("SELECT owner, agent, state FROM counts WHERE {matches} AND tasks > 0");
+    let mut ranges = db.prepare_cached(&ranges)?;
+    let mut select = db.prepare_cached(&format!(
+        "SELECT updated, id, key FROM tasks INDEXED BY {ordered} owner = ?1 AND agent = ?2 AND state = ?3 AND {wanted}
+         ORDER BY updated DESC, id DESC"
+    ))?;
+    for range in ranges.query_map(&asked[..4], |row| row.try_into())? {
+        let (owner, agent, state): (String, String, i64) = range?;
+        let mut rows =
+            select.query(params![owner, agent, state, context, before, before_id, since])?;
+        while let Some(row) = rows.next()?
+            && latest.offer(row)?
+        {}
     }
     let mut select = db.prepare_cached(select_task!("WHERE key = ?1"))?;
     let mut records = Vec::new();

@@ -7,7 +7,7 @@ use taskkeep_core::{
     model::TaskState,
 };
 
-use super::{log::position, queue, webhooks, writer::Batch};
+use super::{log::position, pieces::Staged, queue, webhooks, writer::Batch};
 use crate::{
     Change, Clear, Decide, Fence, Outcome, RequestKey, Result,
     row::{TaskRow, encode_progress},
@@ -17,7 +17,7 @@ use crate::{
 macro_rules! select_task {
     ($rest:literal) => {
         concat!(
-            "SELECT key, id, owner, agent, context, state, created, updated, seq, progress, epoch, writes FROM tasks ",
+            "SELECT key, id, owner, agent, context, state, created, updated, seq, progress, epoch, writes, late FROM tasks ",
             $rest
         )
     };
@@ -28,6 +28,14 @@ pub(super) struct Stored {
     pub(super) key: i64,
     pub(super) record: Record,
     pub(super) fence: Fence,
+    is_late: bool,
+}
+
+/// What an update needs to know of the row that it changes.
+struct Before {
+    key: i64,
+    state: i64,
+    is_late: bool,
 }
 
 pub(super) fn stored(row: &Row) -> Result<Stored> {
@@ -45,6 +53,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
         key: row.get(0)?,
         record: columns.decode()?,
         fence: Fence { epoch: row.get(10)?, writes: row.get(11)? },
+        is_late: row.get(12)?,
     })
 }
 
@@ -56,6 +65,7 @@ pub(super) fn find(db: &Connection, id: &str) -> Result<Option<Stored>> {
 pub(super) fn create(
     batch: &mut Batch,
     change: Box<Change>,
+    staged: &Staged,
     request: Option<RequestKey>,
     max_queued: u64,
 ) -> Result<Outcome> {
@@ -64,15 +74,22 @@ pub(super) fn create(
     }
     let record = &change.record;
     if record.state == TaskState::Submitted
-        && batch.tasks_in(&record.scope, record.state)? >= max_queued
+        && batch.counts.of(&batch.db, &record.scope, record.state)? >= max_queued
     {
         return Ok(Outcome::queue_full(max_queued));
     }
     let (key, (lane, due)) = (batch.new_key(), queue::columns(record));
+    let is_late = batch
+        .db
+        .prepare_cached(
+            "SELECT 1 FROM tasks INDEXED BY early_tasks
+             WHERE NOT late AND context = ?1 AND owner = ?2 AND agent = ?3 LIMIT 1 OFFSET 31",
+        )?
+        .exists([&record.context, &record.scope.owner, &record.scope.agent])?;
     batch
         .db
         .prepare_cached(
-            "INSERT OR FAIL INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0)",
+            "INSERT OR FAIL INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, ?)",
         )?
         .execute(params![
             key,
@@ -87,59 +104,78 @@ pub(super) fn create(
             encode_progress(record),
             lane,
             due,
+            is_late
         ])?;
-    batch.count(&record.scope, None, record.state);
+    batch.counts.moved(&batch.db, record, None, is_late)?;
     batch.dedup.add(&batch.db, request, (key, 1))?;
-    write_contents(batch, key, &change)?;
+    write_contents(batch, key, &change, staged)?;
     Ok(Outcome::Stored(change, Fence::default()))
+}
+
+/// A command that was decided outside the writer, on the task as it was at `fence`.
+pub(super) struct Draft {
+    pub(super) fence: Fence,
+    pub(super) change: Change,
+    pub(super) staged: Staged,
 }
 
 pub(super) fn amend(
     batch: &mut Batch,
     id: &str,
     request: Option<RequestKey>,
-    decide: Decide,
+    decide: &Decide,
+    draft: Option<Draft>,
 ) -> Result<Outcome> {
     if let Some(handled) = batch.dedup.find(&batch.db, request)? {
         return Ok(Outcome::Duplicate(handled));
     }
-    let Some(Stored { key, record, fence }) = find(&batch.db, id)? else {
+    let Some(Stored { key, record, fence, is_late }) = find(&batch.db, id)? else {
         return Ok(Outcome::Refused(Error::task_not_found()));
     };
-    let (state, first_event) = (record.state as i64, record.seq as i64 + 1);
-    let change = match decide(record) {
-        Ok(Some(change)) => change,
-        Ok(None) => return Ok(Outcome::Unchanged),
-        Err(refusal) => return Ok(Outcome::Refused(refusal)),
+    let (before, first_event) =
+        (Before { key, state: record.state as i64, is_late }, record.seq as i64 + 1);
+    let (change, staged) = match draft {
+        Some(draft) if draft.fence == fence => (draft.change, draft.staged),
+        _ => match decide.on(record) {
+            Ok(Some(change)) => (change, Staged::default()),
+            Ok(None) => return Ok(Outcome::Unchanged),
+            Err(refusal) => return Ok(Outcome::Refused(refusal)),
+        },
     };
-    update(batch, key, state, &change, fence.taken_over())?;
+    update(batch, &before, &change, &staged, fence.taken_over())?;
     batch.dedup.add(&batch.db, request, (key, first_event))?;
     Ok(Outcome::Stored(change.into(), fence.taken_over()))
 }
 
-pub(super) fn advance(batch: &mut Batch, fence: Fence, change: &Change) -> Result<bool> {
-    let found: Option<(i64, i64, i64)> = batch
+pub(super) fn advance(
+    batch: &mut Batch,
+    fence: Fence,
+    change: &Change,
+    staged: &Staged,
+) -> Result<bool> {
+    let found: Option<(i64, i64, bool, i64)> = batch
         .db
-        .prepare_cached("SELECT key, state, writes FROM tasks WHERE id = ?1 AND epoch = ?2")?
+        .prepare_cached("SELECT key, state, late, writes FROM tasks WHERE id = ?1 AND epoch = ?2")?
         .query_row(params![change.record.id, fence.epoch], |row| row.try_into())
         .optional()?;
     match found {
-        Some((key, state, writes)) if writes == fence.writes => {
-            update(batch, key, state, change, fence.advanced()).map(|()| true)
+        Some((key, state, is_late, writes)) if writes == fence.writes => {
+            update(batch, &Before { key, state, is_late }, change, staged, fence.advanced())
+                .map(|()| true)
         }
-        Some((_, _, writes)) => Ok(writes == fence.advanced().writes),
+        Some((.., writes)) => Ok(writes == fence.advanced().writes),
         None => Ok(false),
     }
 }
 
 fn update(
     batch: &mut Batch,
-    key: i64,
-    old_state: i64,
+    before: &Before,
     change: &Change,
+    staged: &Staged,
     fence: Fence,
 ) -> Result<()> {
-    let record = &change.record;
+    let (key, record) = (before.key, &change.record);
     let (lane, due) = queue::columns(record);
     let (seq, progress) = (record.seq as i64, encode_progress(record));
     // SQLite rewrites the index of each column that is set, changed or not.
@@ -167,21 +203,21 @@ fn update(
                 lane,
                 due
             ])?;
-        batch.count(&record.scope, Some(old_state), record.state);
+        batch.counts.moved(&batch.db, record, Some(before.state), before.is_late)?;
     }
     if batch.has_webhooks && !change.pages.is_empty() {
         webhooks::wake(batch, key, record.updated)?;
     }
-    write_contents(batch, key, change)
+    write_contents(batch, key, change, staged)
 }
 
-fn write_contents(batch: &mut Batch, key: i64, change: &Change) -> Result<()> {
+fn write_contents(batch: &mut Batch, key: i64, change: &Change, staged: &Staged) -> Result<()> {
     let db = &batch.db;
     for page in &change.pages {
         db.prepare_cached("INSERT OR FAIL INTO log VALUES (?1, ?2, ?3)")?.execute(params![
             position(key, page.last),
             page.only_chunks,
-            page.body
+            staged.adopt(db, &page.body)?
         ])?;
     }
     for (name, value) in &change.notes {
@@ -190,7 +226,7 @@ fn write_contents(batch: &mut Batch, key: i64, change: &Change) -> Result<()> {
                 .prepare_cached(
                     "INSERT INTO notes VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?3",
                 )?
-                .execute(params![key, name, value]),
+                .execute(params![key, name, staged.adopt(db, value)?]),
             None => db
                 .prepare_cached("DELETE FROM notes WHERE task = ?1 AND name = ?2")?
                 .execute(params![key, name]),

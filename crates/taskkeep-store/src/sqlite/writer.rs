@@ -3,16 +3,21 @@
 use std::{
     collections::HashMap,
     fs::File,
-    sync::mpsc,
+    sync::mpsc::{self, TryRecvError},
     thread::{self, JoinHandle},
     time::Instant,
 };
 
-use rusqlite::{Connection, params};
-use taskkeep_core::{lifecycle::Scope, model::TaskState};
+use rusqlite::Connection;
 use tokio::sync::{broadcast, oneshot};
 
-use super::{dedup::Dedup, stopped};
+use super::{
+    backfill::Backfill,
+    counts::Counts,
+    dedup::Dedup,
+    pieces::{self, Underway},
+    stopped,
+};
 use crate::{Result, StoreError, Wake};
 
 /// Keeps one commit, and so everyone's wait for it, short.
@@ -25,15 +30,20 @@ type Reply = Box<dyn FnOnce(&Result<()>)>;
 
 /// The open transaction, and what the writer remembers between commits.
 pub(super) struct Batch {
+    // Dropped first: `db` then closes last, and folds the WAL into the file.
+    backfill: Backfill,
     pub(super) db: Connection,
     pub(super) dedup: Dedup,
+    pub(super) counts: Counts,
     /// The owner who was last given a slot, for each agent.
     pub(super) last_served: HashMap<String, String>,
     pub(super) webhooks_due: bool,
     /// False until the store has had a webhook, so that writes need not look for one.
     pub(super) has_webhooks: bool,
     next_key: i64,
-    counts: HashMap<Scope, [i64; 9]>,
+    underway: Underway,
+    /// A large value that the last commit left to be erased.
+    waste: Option<i64>,
     failure: Option<StoreError>,
 }
 
@@ -46,6 +56,8 @@ impl Writer {
     pub(super) fn start(
         db: Connection,
         lock: File,
+        backfill: Backfill,
+        underway: Underway,
         wakes: broadcast::Sender<Wake>,
     ) -> Result<Self> {
         let highest = "SELECT max(value, coalesce((SELECT max(key) FROM tasks), 0))
@@ -54,16 +66,19 @@ impl Writer {
             next_key: db.query_row(highest, [], |row| row.get::<_, i64>(0))? + 1,
             has_webhooks: db
                 .query_row("SELECT EXISTS (SELECT 1 FROM webhooks)", [], |row| row.get(0))?,
+            backfill,
             db,
             dedup: Dedup::default(),
             last_served: HashMap::new(),
             webhooks_due: false,
-            counts: HashMap::new(),
+            counts: Counts::default(),
+            underway,
+            waste: None,
             failure: None,
         };
         let (jobs, queue) = mpsc::channel();
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || {
-            while let Ok(first) = queue.recv() {
+            while let Some(first) = batch.next_job(&queue) {
                 batch
                     .commit([first].into_iter().chain(queue.try_iter()).take(MAX_JOBS_IN_A_COMMIT));
                 if std::mem::take(&mut batch.webhooks_due) {
@@ -83,14 +98,21 @@ impl Writer {
         &self,
         work: impl FnOnce(&mut Batch) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (reply, result) = oneshot::channel();
-        let job: Job = Box::new(move |batch| {
-            let value = batch.and_then(|batch| batch.attempt(work));
-            Box::new(move |committed| drop(reply.send(committed.clone().and(value))))
-        });
+        let (job, result) = job(work);
         self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok()).ok_or_else(stopped)?;
         result.await.map_err(|_| stopped())?
     }
+}
+
+fn job<T: Send + 'static>(
+    work: impl FnOnce(&mut Batch) -> Result<T> + Send + 'static,
+) -> (Job, oneshot::Receiver<Result<T>>) {
+    let (reply, result) = oneshot::channel();
+    let job: Job = Box::new(move |batch| {
+        let value = batch.and_then(|batch| batch.attempt(work));
+        Box::new(move |committed| drop(reply.send(committed.clone().and(value))))
+    });
+    (job, result)
 }
 
 /// Waits for the thread, so that the file can be opened again at once.
@@ -109,23 +131,21 @@ impl Batch {
         self.next_key - 1
     }
 
-    /// Counts a task out of one state, if it had one, and into another.
-    pub(super) fn count(&mut self, scope: &Scope, from: Option<i64>, to: TaskState) {
-        let counts = match self.counts.get_mut(scope) {
-            Some(counts) => counts,
-            None => self.counts.entry(scope.clone()).or_default(),
-        };
-        counts[to as usize] += 1;
-        if let Some(count) = from.and_then(|from| counts.get_mut(from as usize)) {
-            *count -= 1;
+    /// Waits for a job. Meanwhile it erases waste, in commits of their own, so that a fault there
+    /// fails nobody.
+    fn next_job(&mut self, queue: &mpsc::Receiver<Job>) -> Option<Job> {
+        while let Some(value) = self.waste.take() {
+            let (job, mut erased) = job(move |batch| pieces::erase_piece(&batch.db, value));
+            self.commit([job].into_iter());
+            if !matches!(erased.try_recv(), Ok(Ok(()))) {
+                break;
+            }
+            match queue.try_recv() {
+                Err(TryRecvError::Empty) => {}
+                next => return next.ok(),
+            }
         }
-    }
-
-    /// How many tasks are in `state`, this transaction's included.
-    pub(super) fn tasks_in(&self, scope: &Scope, state: TaskState) -> Result<u64> {
-        let stored = super::list::counted(&self.db, scope, state)?;
-        let pending = self.counts.get(scope).map_or(0, |counts| counts[state as usize]);
-        Ok(stored.saturating_add_signed(pending))
+        queue.recv().ok()
     }
 
     fn commit(&mut self, jobs: impl Iterator<Item = Job>) {
@@ -141,13 +161,15 @@ impl Batch {
         if committed.is_err() {
             // SQLite may have rolled back by itself.
             let _ = self.execute("ROLLBACK");
-            self.counts.clear();
+            self.counts = Counts::default();
+            self.waste = None;
             self.dedup = Dedup::default();
         }
         metrics::histogram!("taskkeep_commit_seconds").record(started.elapsed());
         for reply in replies {
             reply(&committed);
         }
+        self.backfill.note_commit();
     }
 
     /// A job that fails before it has written anything fails alone.
@@ -161,17 +183,9 @@ impl Batch {
     }
 
     fn finish(&mut self) -> Result<()> {
-        for (scope, counts) in self.counts.drain() {
-            for (state, change) in (0..).zip(counts).filter(|(_, change)| *change != 0) {
-                self.db
-                    .prepare_cached(
-                        "INSERT INTO counts VALUES (?1, ?2, ?3, ?4)
-                         ON CONFLICT DO UPDATE SET tasks = tasks + ?4",
-                    )?
-                    .execute(params![scope.owner, scope.agent, state, change])?;
-            }
-        }
+        self.counts.write(&self.db)?;
         self.dedup.sweep(&self.db)?;
+        self.waste = self.underway.waste(&self.db)?;
         self.execute("COMMIT")
     }
 

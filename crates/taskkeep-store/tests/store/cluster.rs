@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::future::join_all;
 use taskkeep_core::{lifecycle::Command, model::TaskState};
-use taskkeep_store::{Change, Filter, Lane, Outcome, StoreError, Wake};
+use taskkeep_store::{Decide, Filter, Lane, Outcome, StoreError, Wake};
 
 use crate::{
     fixture::{Fixture, LEASE, eventually, held},
@@ -146,15 +146,16 @@ async fn a_node_that_freezes_in_a_command_loses_its_lock() {
         return;
     };
     alive.running("t").await;
-    let (entered, has_entered) = tokio::sync::oneshot::channel();
+    let (entered, mut has_entered) = tokio::sync::mpsc::unbounded_channel();
     let (thaw, thawed) = std::sync::mpsc::channel::<()>();
-    let freeze = Box::new(move |record| {
+    let thawed = std::sync::Mutex::new(thawed);
+    let freeze = Decide::new(0, move |record| {
         entered.send(()).unwrap();
-        let _ = tokio::task::block_in_place(|| thawed.recv());
-        Ok::<Option<Change>, _>(Some(change(&record, [complete()])))
+        let _ = tokio::task::block_in_place(|| thawed.lock().unwrap().recv());
+        Ok(Some(change(&record, [complete()])))
     });
     let (late, ()) = tokio::join!(frozen.amend("t", None, freeze), async {
-        has_entered.await.unwrap();
+        has_entered.recv().await.unwrap();
         held(eventually(async || alive.amend("t", None, decide(Command::Cancel)).await.ok()).await);
         drop(thaw);
     });

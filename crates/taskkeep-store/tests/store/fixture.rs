@@ -2,8 +2,8 @@
 
 use std::{ops::Deref, sync::Arc, time::Duration};
 
-use taskkeep_core::lifecycle::{Command, Event, Record};
-use taskkeep_store::{Change, Held, Lane, LogQuery, Outcome, Store, is_postgres, open};
+use taskkeep_core::lifecycle::{Command, Event, Record, Scope};
+use taskkeep_store::{Change, Exchange, Held, Lane, LogQuery, Outcome, Store, is_postgres, open};
 use tempfile::TempDir;
 
 use crate::{
@@ -109,6 +109,12 @@ impl Fixture {
                 return events;
             }
         }
+    }
+
+    pub(crate) async fn conversation(&self, scope: &Scope, context: &str) -> Vec<Exchange> {
+        let all = self.exchanges(scope, context, u32::MAX, usize::MAX).await.unwrap();
+        assert!(!all.is_cut);
+        all.exchanges
     }
 
     /// Claims turns, and gives their ids.

@@ -5,6 +5,7 @@
 mod cluster;
 mod connecting;
 mod fixture;
+mod large;
 mod migrate;
 mod postgres;
 mod queues;

@@ -48,7 +48,7 @@ async fn filled() -> Fixture {
 async fn contents(store: &Fixture) -> Vec<String> {
     let mut all = vec![
         format!("{:?}", store.list(Filter::all(scope("ann"))).await),
-        format!("{:?}", store.exchanges(&scope("ann"), "c").await),
+        format!("{:?}", store.conversation(&scope("ann"), "c").await),
         format!("{:?}", store.setting("secret", vec![], false).await),
     ];
     for n in [1, 2, 9] {

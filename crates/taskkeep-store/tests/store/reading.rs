@@ -1,17 +1,25 @@
 //! Logs, snapshots and listings.
 
-use taskkeep_core::{lifecycle::Command, model::TaskState};
-use taskkeep_store::{Cursor, Filter, LogQuery, Snapshot};
+use taskkeep_core::{
+    lifecycle::{Command, Record},
+    model::TaskState,
+};
+use taskkeep_store::{Cursor, Filter, LogQuery, Search, Snapshot};
 
-use crate::{fixture::Fixture, samples::*};
+use crate::{
+    fixture::{Fixture, held},
+    samples::*,
+};
 
 crate::on_both_stores! {
     a_read_gives_the_pages_of_its_stretch,
     a_long_log_comes_a_little_at_a_time,
     a_read_starts_from_the_latest_snapshot_that_fits,
     a_reading_is_of_one_instant,
+    a_read_for_an_owner_finds_no_other_owners_task,
     paging_skips_and_repeats_nothing_when_times_are_equal,
     filters_narrow_the_page_and_the_total,
+    a_large_context_is_listed_and_counted_as_tasks_move_and_go,
 }
 
 /// Its pages end at events 2, 4 (chunks), 5 (a chunk) and 7.
@@ -24,7 +32,7 @@ async fn four_pages(store: &Fixture) {
 
 /// Where the snapshot and the pages end.
 async fn ends(store: &Fixture, after: Option<u64>, upto: u64, chunks: bool) -> (u64, Vec<u64>) {
-    let query = LogQuery { after, upto, chunks };
+    let query = LogQuery { after, upto, chunks, owner: None };
     let reading = store.read("t", query).await.unwrap().unwrap();
     assert!(!reading.more);
     let snapshot = reading.snapshot.map_or(0, |snapshot| {
@@ -72,6 +80,14 @@ async fn a_read_starts_from_the_latest_snapshot_that_fits(store: Fixture) {
     assert_eq!(ends(&store, None, 9, false).await, (7, vec![]));
     assert_eq!(ends(&store, None, 3, true).await, (0, vec![2, 4]));
     assert_eq!(ends(&store, Some(2), 9, true).await, (0, vec![4, 5, 7]));
+}
+
+async fn a_read_for_an_owner_finds_no_other_owners_task(store: Fixture) {
+    store.running("t").await;
+    for (owner, found) in [("ann", true), ("bob", false), ("", false)] {
+        let query = LogQuery { owner: Some(owner.into()), ..LogQuery::after(0) };
+        assert_eq!(store.read("t", query).await.unwrap().is_some(), found);
+    }
 }
 
 async fn a_reading_is_of_one_instant(store: Fixture) {
@@ -139,5 +155,77 @@ async fn filters_narrow_the_page_and_the_total(store: Fixture) {
         filter.limit = 0;
         let listing = store.list(filter).await.unwrap();
         assert_eq!((listing.records.len(), listing.total), (0, ids.len() as u64));
+    }
+}
+
+/// Past its first 32 tasks a context is indexed and counted differently, so this has both kinds.
+async fn a_large_context_is_listed_and_counted_as_tasks_move_and_go(store: Fixture) {
+    let (archive, mut all) = (store.archive().unwrap(), Vec::new());
+    for round in [0..150, 150..200] {
+        for n in round {
+            let (owner, context) = [("ann", "c"), ("bob", "c"), ("ann", "c"), ("ann", "d")][n % 4];
+            let new = submitted_by(scope(owner), &n.to_string(), context, n as i64 * 37 % 50);
+            let mut task = store.add(new).await;
+            match n % 7 {
+                0 | 1 => store.step(&mut task, [Command::Start, complete()]).await,
+                2 => task = held(store.command(&n.to_string(), Command::Cancel).await),
+                3 => {
+                    store.step(&mut task, [Command::Start]).await;
+                    store.step(&mut task, [chunk("a")]).await;
+                    store.step(&mut task, [ask()]).await;
+                }
+                _ => {}
+            }
+            all.push(task.record);
+        }
+        all.sort_by(|a, b| (b.updated, &b.id).cmp(&(a.updated, &a.id)));
+        check_listings(&store, &all).await;
+        let completed = all.extract_if(.., |task| task.state == TaskState::Completed);
+        archive.delete_tasks(completed.map(|task| task.id).collect()).await.unwrap();
+        check_listings(&store, &all).await;
+        archive.tidy().await.unwrap();
+        assert_eq!(archive.faults().await.unwrap(), [""; 0]);
+    }
+    let tallies = archive.tallies(None, false).await.unwrap();
+    assert_eq!(tallies.iter().map(|tally| tally.tasks).sum::<u64>(), all.len() as u64);
+    store.sql("UPDATE taskkeep.counts SET tasks = 99 WHERE context = 'c'").await.unwrap();
+    assert_eq!(archive.faults().await.unwrap().len(), 1);
+}
+
+/// Pages through each listing, and compares it with the tasks of `all` that match.
+async fn check_listings(store: &Fixture, all: &[Record]) {
+    let after = |last: &Record| Cursor { updated: last.updated, id: last.id.clone() };
+    for context in [None, Some("c".to_owned())] {
+        let in_context = |task: &&Record| context.as_ref().is_none_or(|id| task.context == *id);
+        for state in [None, Some(TaskState::Submitted), Some(TaskState::Completed)] {
+            for since in [None, Some(at(25))] {
+                let wanted: Vec<Record> = (all.iter().filter(in_context))
+                    .filter(|task| task.scope == scope("ann") && Some(task.updated) >= since)
+                    .filter(|task| state.is_none_or(|state| task.state == state))
+                    .cloned()
+                    .collect();
+                let mut filter = Filter { state, since, limit: 17, ..Filter::all(scope("ann")) };
+                filter.context.clone_from(&context);
+                for page in wanted.chunks(17).chain([&[][..]]) {
+                    let listing = store.list(filter.clone()).await.unwrap();
+                    assert_eq!((&listing.records[..], listing.total), (page, wanted.len() as u64));
+                    filter.cursor = page.last().map(after);
+                }
+            }
+        }
+        let of_all_owners: Vec<Record> = all.iter().filter(in_context).cloned().collect();
+        let mut search = Search {
+            owner: None,
+            agent: None,
+            context,
+            states: TaskState::ALL.into(),
+            cursor: None,
+            delivered: false,
+            limit: 17,
+        };
+        for page in of_all_owners.chunks(17).chain([&[][..]]) {
+            assert_eq!(store.archive().unwrap().search(search.clone()).await.unwrap(), page);
+            search.cursor = page.last().map(after);
+        }
     }
 }

@@ -60,8 +60,12 @@ pub(crate) fn followed_by(first: Change, commands: impl IntoIterator<Item = Comm
 }
 
 pub(crate) fn decide(command: Command) -> Decide {
-    Box::new(|mut record| {
-        let event = record.apply(command, &Policy::default(), at(NOW))?;
+    let bytes = match &command {
+        Command::Answer(message) => message.weight(),
+        _ => 0,
+    };
+    Decide::new(bytes, move |mut record| {
+        let event = record.apply(command.clone(), &Policy::default(), at(NOW))?;
         Ok(event.map(|event| Change::new(record, vec![event])))
     })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::{FutureExt, future::join_all};
 use taskkeep_core::{ErrorKind, lifecycle::Command, model::TaskState};
-use taskkeep_store::{Clear, Fence, Filter, Handled, Outcome};
+use taskkeep_store::{Clear, Decide, Fence, Filter, Handled, Outcome};
 
 use crate::{
     fixture::{Fixture, eventually, held},
@@ -71,7 +71,7 @@ async fn a_known_key_writes_nothing(store: Fixture) {
     }
     assert_eq!(store.record("twin").await, None);
     assert_eq!(store.log("t").await.len(), 4);
-    assert_eq!(store.exchanges(&scope("ann"), "c").await.unwrap().len(), 1);
+    assert_eq!(store.conversation(&scope("ann"), "c").await.len(), 1);
     assert_eq!(store.handled(key(4).unwrap()).await.unwrap(), None);
 }
 
@@ -125,7 +125,7 @@ async fn a_refused_or_empty_command_leaves_the_epoch(store: Fixture) {
     assert!(
         matches!(refused, Outcome::Refused(error) if error.kind == ErrorKind::UnsupportedOperation)
     );
-    let empty = store.amend("t", key(1), Box::new(|_| Ok(None))).await;
+    let empty = store.amend("t", key(1), Decide::new(0, |_| Ok(None))).await;
     assert!(matches!(empty, Ok(Outcome::Unchanged)));
     let unknown = store.command("other", Command::Cancel).await;
     assert!(matches!(unknown, Outcome::Refused(error) if error.kind == ErrorKind::TaskNotFound));
@@ -217,7 +217,15 @@ async fn exchanges_are_kept_in_order_and_apart(store: Fixture) {
     for exchange in ours.iter().chain(&others) {
         assert_eq!(store.add_exchange(exchange.clone(), None).await.unwrap(), None);
     }
-    assert_eq!(store.exchanges(&scope("ann"), "c").await.unwrap(), ours);
+    assert_eq!(store.conversation(&scope("ann"), "c").await, ours);
+
+    let each = taskkeep_core::to_json(&[&ours[0].request, &ours[0].reply]).len();
+    for (limit, bytes, kept) in
+        [(3, 3 * each, 3), (2, 3 * each, 2), (3, 3 * each - 1, 2), (9, each, 1), (9, 0, 0)]
+    {
+        let latest = store.exchanges(&scope("ann"), "c", limit, bytes).await.unwrap();
+        assert_eq!((&latest.exchanges[..], latest.is_cut), (&ours[3 - kept..], kept < 3));
+    }
 }
 
 async fn the_database_refuses_to_change_a_terminal_task(store: Fixture) {
@@ -284,7 +292,7 @@ async fn nul_survives_everywhere(store: Fixture) {
     assert_eq!(store.notes(&name).await.unwrap()[&name], name.as_bytes());
     let hook = store.webhooks(&name).await.unwrap().remove(0);
     assert_eq!((&hook.id, hook.delivery.last_error.as_ref()), (&name, Some(&name)));
-    let exchanges = store.exchanges(&scope(&name), &name).await.unwrap();
+    let exchanges = store.conversation(&scope(&name), &name).await;
     assert_eq!(exchanges, [exchange(&name, &name, &name)]);
     assert_eq!(store.turns(NOW, 9).await, ["a\0x", "a\0y"]);
 }

@@ -86,7 +86,7 @@ async fn snapshots_agree(archive: &dyn Archive, id: &str) -> Result<bool, StoreE
         task: Task,
     }
     for chunks in [true, false] {
-        let query = LogQuery { after: None, upto: u64::MAX, chunks };
+        let query = LogQuery { after: None, chunks, ..LogQuery::after(0) };
         let reading = archive.read(id, query).await?;
         if let Some(snapshot) = reading.and_then(|reading| reading.snapshot)
             && let Some((_, task)) = replay::fold(archive, id, snapshot.seq, chunks).await?
