@@ -20,8 +20,35 @@ pub(crate) type Slot = OwnedSemaphorePermit;
 pub(crate) struct Slots {
     free: Arc<Semaphore>,
     backlog: AtomicBool,
-    /// Only one message of each owner waits for a slot, so that owners take turns.
-    lines: Mutex<HashMap<String, Arc<tokio::sync::Mutex<()>>>>,
+    lines: Mutex<HashMap<String, Line>>,
+}
+
+/// One owner's messages that wait for a slot.
+#[derive(Default)]
+struct Line {
+    /// Only the message that holds this asks for a slot, so that owners take turns.
+    head: Arc<tokio::sync::Mutex<()>>,
+    /// One for each message, and one more for each of its mebibytes.
+    size: u64,
+}
+
+/// A message's share of its line, given back when dropped.
+struct Place<'a> {
+    slots: &'a Slots,
+    owner: &'a str,
+    size: u64,
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let mut lines = self.slots.lines.lock();
+        if let Some(line) = lines.get_mut(self.owner) {
+            line.size -= self.size;
+            if line.size == 0 {
+                lines.remove(self.owner);
+            }
+        }
+    }
 }
 
 impl Slots {
@@ -56,26 +83,22 @@ impl Slots {
             return Ok(slot);
         }
         let limit = max_queued.min(MAX_WAITING_MESSAGES);
-        let line = self.lines.lock().entry(owner.to_owned()).or_default().clone();
-        // Two references are not waiters: the map's, and this one.
-        let slot = if Arc::strong_count(&line) as u64 - 2 < limit {
-            let _one_more_for_each_mebibyte = vec![line.clone(); bytes >> 20];
-            let _first_in_line = line.lock().await;
-            Ok(self.take().await)
-        } else {
-            Err(Error::new(
-                ErrorKind::ResourceExhausted,
-                format!(
+        let size = 1 + (bytes >> 20) as u64;
+        let head = {
+            let mut lines = self.lines.lock();
+            if lines.get(owner).map_or(0, |line| line.size) >= limit {
+                let problem = format!(
                     "You have {limit} messages waiting for this agent, which is the limit. Retry later."
-                ),
-            ))
+                );
+                return Err(Error::new(ErrorKind::ResourceExhausted, problem));
+            }
+            let line = lines.entry(owner.to_owned()).or_default();
+            line.size += size;
+            line.head.clone()
         };
-        let mut lines = self.lines.lock();
-        if Arc::strong_count(&line) == 2 {
-            lines.remove(owner);
-        }
-        drop(line);
-        slot
+        let _place = Place { slots: self, owner, size };
+        let _at_the_head = head.lock().await;
+        Ok(self.take().await)
     }
 
     /// Waits until a slot is free, and says how many are.

@@ -208,3 +208,17 @@ async fn keys_rotate_and_an_outage_keeps_the_known_ones_and_admits_no_other() {
     assert_eq!(status(&rig, &new_token).await, 200);
     assert_eq!(status(&rig, &old_token).await, 401);
 }
+
+#[tokio::test]
+async fn a_withdrawn_key_stops_working_in_five_minutes_though_no_token_names_a_new_one() {
+    let signer = Signer::new("k1");
+    let (rig, published) = trusting(Some(json!([signer.jwk()])), None).await;
+    let token = signer.token(json!({}));
+    *published.lock() = Some(json!([Signer::new("k2").jwk()]));
+    assert_eq!(status(&rig, &token).await, 200);
+
+    tokio::time::pause();
+    tokio::time::advance(std::time::Duration::from_secs(300)).await;
+    tokio::time::resume();
+    eventually(async || (status(&rig, &token).await == 401).then_some(())).await;
+}

@@ -1,7 +1,9 @@
 //! Owners are apart, and a credential reaches only its own turn.
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use serde_json::json;
 use taskkeep_server::KeyDigest;
+use tokio::{io::AsyncWriteExt, net::TcpStream};
 
 use crate::{agent, client::*, rig::*, webhooks::Receiver};
 
@@ -162,4 +164,81 @@ async fn one_owners_queue_leaves_another_alone() {
     ann.task(queued()).await;
     assert_eq!(ann.refusal("SendMessage", queued()).await.code, 429);
     assert_eq!(state(&bob.task(queued()).await), "SUBMITTED");
+}
+
+/// Sends the first `sent` bytes of `body`, and keeps the connection open.
+async fn begin_post(rig: &Rig, key: &str, body: &str, sent: usize) -> TcpStream {
+    let (host, length) = (rig.address(), body.len());
+    let head = format!(
+        "POST /message:send HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {key}\r\nA2A-Version: 1.0\r\n\
+         Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n"
+    );
+    let mut connection = TcpStream::connect(host).await.unwrap();
+    connection.write_all((head + &body[..sent]).as_bytes()).await.unwrap();
+    connection
+}
+
+#[tokio::test]
+async fn one_owners_unfinished_uploads_leave_another_alone() {
+    let mut setup = Setup::with_keys();
+    setup.config.limits.body_bytes = 300_000.try_into().unwrap();
+    let rig = setup.start().await;
+    let [ann, bob] = ["ann-key", "bob-key"].map(|key| rig.client(Binding::Rest).bearer(key));
+    let large = || say(&format!("hello {}", "x".repeat(290_000)));
+    let mut unfinished = Vec::new();
+    let refusal = eventually(async || {
+        for _ in 0..8 {
+            unfinished.push(begin_post(&rig, "ann-key", &large().to_string(), 280_000).await);
+        }
+        ann.call("SendMessage", large()).await.err()
+    })
+    .await;
+    assert_eq!(refusal.code, 429);
+    assert!(unfinished.len() > 32 && refusal.message.contains("too many large requests"));
+    ann.task(say("work")).await;
+    bob.ok("SendMessage", large()).await;
+
+    drop(unfinished);
+    eventually(async || ann.call("SendMessage", large()).await.ok()).await;
+}
+
+#[tokio::test]
+async fn a_message_that_waits_in_memory_counts_once_more_for_each_mebibyte() {
+    let mut setup = Setup::new();
+    setup.settings.max_queued = 2;
+    setup.agents = || {
+        let mut spec = agent::spec("helper");
+        spec.slots = 1;
+        vec![spec]
+    };
+    let rig = setup.start().await;
+    let client = rig.client(Binding::Rest);
+    // The second round shows that the first gave its room back.
+    for name in ["first in line", "second in line"] {
+        client.held(name).await;
+        let send = || client.call("SendMessage", say(&format!("hello {}", "x".repeat(1 << 20))));
+        let mut replies = FuturesUnordered::from_iter([send(), send()]);
+        assert_eq!(replies.next().await.unwrap().unwrap_err().code, 429);
+        agent::release(name);
+        assert!(replies.next().await.unwrap().is_ok());
+    }
+}
+
+#[tokio::test]
+async fn duplicates_whose_clients_have_gone_are_not_kept_waiting() {
+    let rig = Setup::with_keys().start().await;
+    let alive = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let (idle, message) = (alive(), say("think of duplicates"));
+    let (body, mut clients) = (message.to_string(), Vec::new());
+    for _ in 0..50 {
+        clients.push(begin_post(&rig, "ann-key", &body, body.len()).await);
+    }
+    // One for each connection, and one for each message.
+    eventually(async || (alive() >= idle + 100).then_some(())).await;
+    drop(clients);
+    eventually(async || (alive() <= idle + 1).then_some(())).await;
+
+    agent::release("of duplicates");
+    let reply = rig.rpc().bearer("ann-key").ok("SendMessage", message).await;
+    assert_eq!(gist(&reply), "message Thought");
 }

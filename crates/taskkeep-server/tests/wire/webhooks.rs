@@ -262,3 +262,18 @@ async fn one_owners_hanging_calls_leave_another_alone_even_at_the_same_host() {
     // None of Ann's calls has had to time out and make way, and no more than her share were made.
     assert_eq!(*hanging_at_bobs_call.borrow(), 32);
 }
+
+#[tokio::test]
+async fn webhooks_that_are_added_at_once_stop_at_the_limit() {
+    let (rig, receiver) = (rig().await, Receiver::start().await);
+    let client = rig.rpc();
+    let task = client.task(say("ask")).await;
+    let add = |n: u32| {
+        let config = json!({"taskId": task["id"], "id": n.to_string(), "url": receiver.url});
+        client.call("CreateTaskPushNotificationConfig", config)
+    };
+    let added = futures_util::future::join_all((0..48).map(add)).await;
+    assert_eq!(added.iter().flatten().count(), 32);
+    let listed = client.ok("ListTaskPushNotificationConfigs", json!({"taskId": task["id"]})).await;
+    assert_eq!(listed["configs"].as_array().unwrap().len(), 32);
+}
