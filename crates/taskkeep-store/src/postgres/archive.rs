@@ -71,6 +71,9 @@ impl Archive for PostgresArchive {
     async fn search(&self, search: Search) -> Result<Vec<Record>> {
         const MATCHES: &str =
             "($1 IS NULL OR owner = $1) AND ($2 IS NULL OR agent = $2) AND state = ANY ($3)";
+        // Told which context it is, the planner would take a large one to have many early tasks.
+        const EARLY: &str = "NOT late AND context = (SELECT $7)
+                             AND ($1 IS NULL OR ARRAY[owner, agent] BETWEEN ARRAY[$1] AND ARRAY[$1 || decode('00', 'hex')])";
         const ORDER: &str = "ORDER BY updated DESC, id DESC";
         let wanted = format!(
             "(updated, id) < ($4, $5)
@@ -80,7 +83,7 @@ impl Archive for PostgresArchive {
             Some(_) => (
                 "$7",
                 "late AND context = $7 AND ARRAY[owner, agent] = ARRAY[r.owner, r.agent]",
-                "NOT late AND context = $7",
+                EARLY,
             ),
             None => ("''", "owner = r.owner AND agent = r.agent", "false"),
         };

@@ -66,7 +66,7 @@ pub(super) async fn notes(database: &Database, id: &str) -> Result<Notes> {
 /// One statement, so that the total and the page agree. With no task it gives one row, of nulls.
 pub(super) async fn list(database: &Database, filter: &Filter) -> Result<Listing> {
     const SCOPE: &str = "owner = $1 AND agent = $2";
-    const IN_CONTEXT: &str = "context = $8 AND ARRAY[owner, agent] = ARRAY[$1, $2]";
+    const IN_CONTEXT: &str = "context = (SELECT $8) AND ARRAY[owner, agent] = ARRAY[$1, $2]";
     const PAGE: &str = "(updated, id) < ($5, $6) ORDER BY updated DESC, id DESC LIMIT $7";
     let (context, ordered, early) = match filter.context {
         Some(_) => ("$8", format!("late AND {IN_CONTEXT}"), format!("NOT late AND {IN_CONTEXT}")),
@@ -74,15 +74,14 @@ pub(super) async fn list(database: &Database, filter: &Filter) -> Result<Listing
     };
     let ordered = format!("FROM taskkeep.tasks WHERE {ordered} AND updated >= $4");
     let counted = match filter.since {
-        None => format!(
-            "SELECT coalesce(sum(tasks), 0)::bigint FROM taskkeep.counts WHERE context = {context} AND {SCOPE}"
-        ),
-        Some(_) => format!("SELECT count(*) {ordered}"),
+        None => format!("SELECT tasks FROM taskkeep.counts WHERE context = {context} AND {SCOPE}"),
+        Some(_) => format!("SELECT count(*) AS tasks {ordered}"),
     };
     // Merging the states' ranges of one index saves every write a second index.
     let select = format!(
         "WITH early AS (SELECT * FROM taskkeep.tasks WHERE {early} AND state = ANY ($3) AND updated >= $4)
-         SELECT * FROM (SELECT ({counted} AND state = ANY ($3)) + (SELECT count(*) FROM early)) counted (total)
+         SELECT * FROM (SELECT coalesce(sum(tasks), 0)::bigint + (SELECT count(*) FROM early)
+                        FROM unnest($3) wanted, LATERAL ({counted} AND state = wanted) c) counted (total)
          LEFT JOIN (SELECT t.* FROM unnest($3) wanted, LATERAL (SELECT * {ordered} AND state = wanted AND {PAGE}) t
                     UNION ALL (SELECT * FROM early WHERE {PAGE})) page ON true
          ORDER BY updated DESC, id DESC LIMIT $7 + 1"

@@ -52,13 +52,13 @@ fn held(row: &Row) -> Result<Held> {
     })
 }
 
-fn handled(rows: &[Row]) -> Result<Option<Handled>> {
+async fn handled(rows: &[Row]) -> Result<Option<Handled>> {
     let Some(row) = rows.first() else {
         return Ok(None);
     };
-    Ok(Some(match row.try_get("messages")? {
+    Ok(Some(match row.try_get::<_, Option<Vec<u8>>>("messages")? {
         Some(messages) => {
-            let [_, reply] = decode_exchange(messages)?;
+            let [_, reply] = sized(messages.len(), move || decode_exchange(&messages)).await?;
             Handled::Reply(reply.into())
         }
         None => Handled::Task { id: text(row, "id")?, seq: row.try_get::<_, i64>("seq")? as u64 },
@@ -81,7 +81,7 @@ pub(super) fn stored(change: Arc<Change>, fence: Fence) -> Outcome {
 
 impl Shared {
     pub(super) async fn handled(&self, key: RequestKey) -> Result<Option<Handled>> {
-        handled(&self.requests.query(HANDLED, &[&&key[..]]).await?)
+        handled(&self.requests.query(HANDLED, &[&&key[..]]).await?).await
     }
 
     /// What became of a request that a write found to be known.
@@ -131,7 +131,7 @@ impl Shared {
                 }
             },
         )?;
-        let decided = match (handled(&known)?, locked.first().map(held).transpose()?) {
+        let decided = match (handled(&known).await?, locked.first().map(held).transpose()?) {
             (Some(handled), _) => Err(Outcome::Duplicate(handled)),
             (None, None) => Err(Outcome::Refused(Error::task_not_found())),
             (None, Some(Held { record, fence })) => {

@@ -1,6 +1,10 @@
 //! The operator's connection to the file. It takes SQLite's locks, and not the server's.
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -22,7 +26,10 @@ const IS_ORPHAN: &str =
     "CASE seq WHEN 0 THEN NOT EXISTS (SELECT 1 FROM exchanges WHERE key = target)
               ELSE NOT EXISTS (SELECT 1 FROM tasks WHERE key = target) END";
 
-pub(crate) struct SqliteArchive(Arc<Mutex<Connection>>);
+pub(crate) struct SqliteArchive {
+    db: Arc<Mutex<Connection>>,
+    path: PathBuf,
+}
 
 /// Writes the store at `path`, as of one instant, into the empty file `copy`. A server may be
 /// using the store.
@@ -44,6 +51,10 @@ pub fn rewrite_sqlite(path: &Path, limit: u64) -> Result<bool> {
                 FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     let fits = db.query_row(size, [], |row| row.get::<_, i64>(0))? as u64 <= limit;
     if fits {
+        pieces::discard_abandoned(&db, path)?;
+        for value in pieces::discarded(&db)? {
+            while pieces::erase_discarded_piece(&mut db, value)? {}
+        }
         db.execute_batch("PRAGMA temp_store = FILE; VACUUM")?;
     }
     Ok(fits)
@@ -59,14 +70,14 @@ impl SqliteArchive {
     pub(crate) fn attach(path: &Path) -> Result<Self> {
         let mut db = open::connect_beside(path)?;
         db.busy_handler(Some(wait_for_a_gap))?;
-        Ok(Self(Arc::new(Mutex::new(db))))
+        Ok(Self { db: Arc::new(Mutex::new(db)), path: path.into() })
     }
 
     async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let db = self.0.clone();
+        let db = self.db.clone();
         let done = tokio::task::spawn_blocking(move || work(&mut db.lock()));
         done.await.map_err(|_| stopped())?
     }
@@ -89,8 +100,11 @@ impl SqliteArchive {
         self.erase_discarded().await.map(|()| deleted)
     }
 
+    /// Only those that are discarded by now, since a server may go on discarding more.
     async fn erase_discarded(&self) -> Result<()> {
-        while politely(self.run(pieces::erase_discarded_piece)).await? {}
+        for value in self.run(|db| pieces::discarded(db)).await? {
+            while politely(self.run(move |db| pieces::erase_discarded_piece(db, value))).await? {}
+        }
         Ok(())
     }
 
@@ -238,6 +252,8 @@ impl Archive for SqliteArchive {
     }
 
     async fn tidy(&self) -> Result<()> {
+        let path = self.path.clone();
+        self.run(move |db| pieces::discard_abandoned(db, &path)).await?;
         self.erase_discarded().await?;
         self.sweep_requests().await?;
         self.execute("DELETE FROM counts WHERE tasks = 0".into(), ()).await?;

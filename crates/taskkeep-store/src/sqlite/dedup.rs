@@ -14,7 +14,7 @@ use crate::{Handled, RequestKey, Result, row::decode_exchange};
 const BATCH: usize = 50_000;
 
 /// A task's key and event, or an exchange's key and 0.
-type Target = (i64, i64);
+pub(super) type Target = (i64, i64);
 
 /// A copy of `new_requests`, read on first use, and again after a rollback.
 #[derive(Default)]
@@ -35,19 +35,23 @@ impl Dedup {
         key: Option<RequestKey>,
     ) -> Result<Option<Handled>> {
         let Some(key) = key else { return Ok(None) };
+        self.target(db, key)?.map_or(Ok(None), |target| resolve(db, target))
+    }
+
+    /// Where `key` leads, which may since have been deleted.
+    pub(super) fn target(&mut self, db: &Connection, key: RequestKey) -> Result<Option<Target>> {
         self.load(db)?;
         let in_memory = self.gathering.get(&key).copied().or_else(|| {
             let at = self.sweeping.binary_search_by_key(&key, |entry| entry.0).ok()?;
             Some(self.sweeping[at].1)
         });
-        let target = match in_memory {
+        Ok(match in_memory {
             Some(target) => Some(target),
             None => db
                 .prepare_cached("SELECT target, seq FROM requests WHERE digest = ?1")?
                 .query_row([key], |row| row.try_into())
                 .optional()?,
-        };
-        target.map_or(Ok(None), |target| resolve(db, target))
+        })
     }
 
     /// Follows a `find` that found nothing.
@@ -100,7 +104,7 @@ impl Dedup {
     }
 }
 
-fn resolve(db: &Connection, (key, seq): Target) -> Result<Option<Handled>> {
+pub(super) fn resolve(db: &Connection, (key, seq): Target) -> Result<Option<Handled>> {
     if seq > 0 {
         let mut select = db.prepare_cached("SELECT id FROM tasks WHERE key = ?1")?;
         let id = select.query_row([key], |row| row.get(0)).optional()?;

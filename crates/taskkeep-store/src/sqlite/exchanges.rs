@@ -50,9 +50,10 @@ pub(super) fn of_context(
     let mut rows = select.query(params![context, scope.owner, scope.agent])?;
     let (mut latest, mut bytes) = (Conversation::default(), 0);
     while let Some(row) = rows.next()? {
-        let messages = whole(db, row.get_ref(1)?)?;
+        let is_full = latest.exchanges.len() == limit as usize;
+        let messages = if is_full { Vec::new() } else { whole(db, row.get_ref(1)?)? };
         bytes += messages.len();
-        if latest.exchanges.len() == limit as usize || bytes > max_bytes {
+        if is_full || bytes > max_bytes {
             latest.is_cut = true;
             break;
         }

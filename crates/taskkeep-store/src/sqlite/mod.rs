@@ -192,7 +192,10 @@ impl Store for SqliteStore {
 
     async fn handled(&self, key: RequestKey) -> Result<Option<Handled>> {
         // Only the writer knows the keys that are not yet in the index.
-        self.writer.run(move |batch| batch.dedup.find(&batch.db, Some(key))).await
+        match self.writer.run(move |batch| batch.dedup.target(&batch.db, key)).await? {
+            Some(target) => self.readers.run(move |db| dedup::resolve(db, target)).await,
+            None => Ok(None),
+        }
     }
 
     async fn add_exchange(

@@ -6,6 +6,7 @@
 
 use std::{
     collections::HashSet,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicI64, Ordering},
@@ -13,9 +14,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params, types::ValueRef};
+use rusqlite::{Connection, TransactionBehavior, params, types::ValueRef};
 
-use super::writer::Writer;
+use super::{open, writer::Writer};
 use crate::{Result, offload::LARGE};
 
 /// The values whose write is under way. Any other that is loose is waste.
@@ -90,6 +91,16 @@ impl Drop for Staged {
 }
 
 impl Underway {
+    /// Erases two pieces of waste. A commit stages one at most, so erasing keeps ahead.
+    pub(super) fn erase_waste(&self, db: &Connection) -> Result<()> {
+        for _ in 0..2 {
+            if let Some(value) = self.waste(db)? {
+                erase_piece(db, value)?;
+            }
+        }
+        Ok(())
+    }
+
     /// A value to erase, if there is one.
     pub(super) fn waste(&self, db: &Connection) -> Result<Option<i64>> {
         for value in
@@ -124,24 +135,40 @@ pub(crate) fn whole(db: &Connection, column: ValueRef) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Erases a piece of a value whose row has gone, and says whether there was one. Unlike
-/// [`Underway::waste`], this is safe beside a server.
-pub(super) fn erase_discarded_piece(db: &mut Connection) -> Result<bool> {
+/// The values whose row has gone. Another process may erase these beside a server.
+pub(super) fn discarded(db: &Connection) -> Result<Vec<i64>> {
+    let mut select = db.prepare_cached("SELECT value FROM loose WHERE discarded")?;
+    Ok(select.query_map([], |row| row.get(0))?.collect::<rusqlite::Result<_>>()?)
+}
+
+/// Discards what a server was writing when it ended, unless one has the store at `path` now.
+pub(super) fn discard_abandoned(db: &Connection, path: &Path) -> Result<()> {
+    // Asked first, because a server cannot start while the lock is held.
+    if db.prepare("SELECT 1 FROM loose WHERE NOT discarded")?.exists([])?
+        && let Ok(_lock) = open::lock(path)
+    {
+        db.execute("UPDATE loose SET discarded = 1", [])?;
+    }
+    Ok(())
+}
+
+/// Erases a piece of `value` if that is still discarded, and says whether it was.
+pub(super) fn erase_discarded_piece(db: &mut Connection, value: i64) -> Result<bool> {
     let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let select = "SELECT value FROM loose WHERE discarded";
-    let Some(value) = db.query_row(select, [], |row| row.get(0)).optional()? else {
+    if !db.prepare_cached("SELECT 1 FROM loose WHERE value = ?1 AND discarded")?.exists([value])? {
         return Ok(false);
-    };
+    }
     erase_piece(&db, value)?;
     db.commit()?;
     Ok(true)
 }
 
-/// Erases one piece of a loose value, or with none left the value itself.
-pub(super) fn erase_piece(db: &Connection, value: i64) -> Result<()> {
-    let piece = "DELETE FROM pieces WHERE n = (SELECT max(n) FROM pieces WHERE value = ?1)";
-    if db.prepare_cached(piece)?.execute([value])? == 0 {
-        db.prepare_cached("DELETE FROM loose WHERE value = ?1")?.execute([value])?;
+fn erase_piece(db: &Connection, value: i64) -> Result<()> {
+    for delete in [
+        "DELETE FROM pieces WHERE n = (SELECT max(n) FROM pieces WHERE value = ?1)",
+        "DELETE FROM loose WHERE value = ?1 AND NOT EXISTS (SELECT 1 FROM pieces WHERE value = ?1)",
+    ] {
+        db.prepare_cached(delete)?.execute([value])?;
     }
     Ok(())
 }

@@ -5,23 +5,18 @@ use std::{
     fs::File,
     sync::mpsc::{self, TryRecvError},
     thread::{self, JoinHandle},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use rusqlite::Connection;
 use tokio::sync::{broadcast, oneshot};
 
-use super::{
-    backfill::Backfill,
-    counts::Counts,
-    dedup::Dedup,
-    pieces::{self, Underway},
-    stopped,
-};
+use super::{backfill::Backfill, counts::Counts, dedup::Dedup, pieces::Underway, stopped};
 use crate::{Result, StoreError, Wake};
 
 /// Keeps one commit, and so everyone's wait for it, short.
 const MAX_JOBS_IN_A_COMMIT: usize = 512;
+const RETRY_ERASING: Duration = Duration::from_secs(10);
 
 /// Runs inside the transaction. It gets `Err` in place of the batch if that has failed already.
 type Job = Box<dyn FnOnce(Result<&mut Batch>) -> Reply + Send>;
@@ -42,8 +37,9 @@ pub(super) struct Batch {
     pub(super) has_webhooks: bool,
     next_key: i64,
     underway: Underway,
-    /// A large value that the last commit left to be erased.
-    waste: Option<i64>,
+    /// Whether the last commit left a large value to be erased.
+    has_waste: bool,
+    erasing_failed: Option<Instant>,
     failure: Option<StoreError>,
 }
 
@@ -73,7 +69,8 @@ impl Writer {
             webhooks_due: false,
             counts: Counts::default(),
             underway,
-            waste: None,
+            has_waste: false,
+            erasing_failed: None,
             failure: None,
         };
         let (jobs, queue) = mpsc::channel();
@@ -134,12 +131,10 @@ impl Batch {
     /// Waits for a job. Meanwhile it erases waste, in commits of their own, so that a fault there
     /// fails nobody.
     fn next_job(&mut self, queue: &mpsc::Receiver<Job>) -> Option<Job> {
-        while let Some(value) = self.waste.take() {
-            let (job, mut erased) = job(move |batch| pieces::erase_piece(&batch.db, value));
+        while self.has_waste && self.erasing_failed.is_none_or(|at| at.elapsed() > RETRY_ERASING) {
+            let (job, mut erased) = job(|batch| batch.underway.erase_waste(&batch.db));
             self.commit([job].into_iter());
-            if !matches!(erased.try_recv(), Ok(Ok(()))) {
-                break;
-            }
+            self.erasing_failed = (!matches!(erased.try_recv(), Ok(Ok(())))).then(Instant::now);
             match queue.try_recv() {
                 Err(TryRecvError::Empty) => {}
                 next => return next.ok(),
@@ -162,7 +157,7 @@ impl Batch {
             // SQLite may have rolled back by itself.
             let _ = self.execute("ROLLBACK");
             self.counts = Counts::default();
-            self.waste = None;
+            self.has_waste = false;
             self.dedup = Dedup::default();
         }
         metrics::histogram!("taskkeep_commit_seconds").record(started.elapsed());
@@ -185,7 +180,7 @@ impl Batch {
     fn finish(&mut self) -> Result<()> {
         self.counts.write(&self.db)?;
         self.dedup.sweep(&self.db)?;
-        self.waste = self.underway.waste(&self.db)?;
+        self.has_waste = self.underway.waste(&self.db)?.is_some();
         self.execute("COMMIT")
     }
 

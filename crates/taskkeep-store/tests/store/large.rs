@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc};
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use taskkeep_core::{
     lifecycle::{Command, Record},
     model::{Message, TaskState},
@@ -218,4 +218,38 @@ async fn a_purge_erases_the_pieces_of_what_it_deletes_and_spares_a_write_under_w
     assert_eq!(pieces(&store), (6, 0));
     assert_eq!(archive.delete_exchanges(vec![1]).await.unwrap(), 1);
     assert_eq!(pieces(&store), (3, 0));
+}
+
+#[tokio::test]
+async fn with_no_server_a_purge_erases_what_a_killed_one_was_writing() {
+    let store = Fixture::sqlite().await;
+    let runner = store.running("t").await;
+    let mut write = store.advance(runner.fence, change(&runner.record, [chunk(&text(600))]).into());
+    begin(&store, &mut write).await;
+    std::mem::forget(write);
+    drop(store.store);
+    let holds_some = || {
+        let file = std::fs::read(&store.location).unwrap();
+        String::from_utf8_lossy(&file).matches("00010").count() > 50
+    };
+    assert!(holds_some());
+    attach(&store.location).await.unwrap().tidy().await.unwrap();
+    assert!(!holds_some());
+}
+
+#[tokio::test]
+async fn erasing_keeps_up_with_checkpoints_that_never_stop() {
+    let store = Fixture::sqlite().await;
+    let checkpoint = text(300).into_bytes();
+    let keep_saving = async |id: u32| {
+        let mut runner = store.running(&id.to_string()).await;
+        for _ in 0..20 {
+            let mut step = change(&runner.record, [Command::Step { new: true }]);
+            step.notes = vec![("checkpoint".into(), Some(checkpoint.clone()))];
+            store.write(&mut runner, step).await;
+            // Each task has one value under way, and may just have replaced another.
+            assert!(pieces(&store).1 <= 16);
+        }
+    };
+    join_all((0..8).map(keep_saving)).await;
 }
