@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 
 from . import Fault, load, page, rpc
 from .figure import Figure, Setting, against, memory
+from .process import bench_server, python_server
 
 ROUNDS = 5
 # A task that waits for more than this share of a large send has been stalled by it.
@@ -125,18 +126,25 @@ def file(setting: Setting) -> Iterator[Figure]:
     size = setting.scaled(20_000_000)
     content = base64.b64encode(os.urandom(size)).decode()
     parts = [{"text": "hello"}, {"raw": content, "mediaType": "application/octet-stream"}]
-    with setting.start("file") as server:
-        for where, answers in (("a new task", False), ("an answer", True)):
-            label = f"a file of {size / 1e6:g} MB in {where}"
-            busy, idle, uploads = [], [], []
+    for where, start, answers, stall in [
+        ("in a new task", bench_server, False, STALL),
+        ("in an answer", bench_server, True, STALL),
+        # This one also measures Python, which reads the file on the loop that runs all its turns.
+        ("to a Python agent", python_server, False, None),
+    ]:
+        label = f"a file of {size / 1e6:g} MB {where}"
+        busy, idle, uploads = [], [], []
+        with start(setting.binaries, setting.folder / where.replace(" ", "-")) as server:
             for _ in range(ROUNDS):
                 times, seconds = _upload(server.url, parts, answers)
                 uploads.append(seconds)
                 busy.append(times)
                 idle.append(_idle(server.url, seconds))
-            yield from _bystanders(label, busy, idle)
-            work = f"The slowest other task against the send of {label}"
-            yield against(work, list(map(max, busy)), uploads, page.duration, at_most=STALL)
+        yield from _bystanders(label, busy, idle)
+        work = f"The slowest other task against the send of {label}"
+        # A shrunken send is so short that any pause of the machine would count as a stall.
+        at_most = stall if setting.shrink == 1 else None
+        yield against(work, list(map(max, busy)), uploads, page.duration, at_most=at_most)
 
 
 def _upload(url: str, parts: list[dict[str, str]], answers: bool) -> tuple[list[float], float]:

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections import deque
@@ -12,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import Fault
+from . import ROOT, Fault
 
 PATIENCE = 120
 
@@ -102,3 +103,14 @@ def bench_server(
     """taskkeep with the benchmark's Rust agent, and its store in `folder`."""
     folder.mkdir(exist_ok=True)
     return Process([binaries / "examples/bench_server", store, "127.0.0.1:0", style], folder)
+
+
+def python_server(binaries: Path, folder: Path) -> Process:
+    """taskkeep with the benchmark's Python agent, and its store in `folder`."""
+    folder.mkdir(exist_ok=True)
+    serve = ["serve", "--listen", "127.0.0.1:0", "--store", "tasks.db", "--protocol", "jsonl"]
+    return Process(
+        [binaries / "taskkeep", *serve, "--", sys.executable, ROOT / "bench/python_agent.py"],
+        folder,
+        {"PYTHONPATH": str(ROOT / "sdk/python/src")},
+    )

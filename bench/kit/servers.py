@@ -1,12 +1,10 @@
 """The servers that are compared, and how each is started."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import ROOT
-from .process import Process, bench_server
+from .process import Process, bench_server, python_server
 
 
 @dataclass(frozen=True)
@@ -35,13 +33,7 @@ def _taskkeep(style: str) -> Callable[[Launch], Process]:
 
 
 def _taskkeep_python(launch: Launch) -> Process:
-    serve = ["serve", "--listen", "127.0.0.1:0", "--store", "tasks.db", "--protocol", "jsonl"]
-    agent = ROOT / "bench/python_agent.py"
-    return Process(
-        [launch.binaries / "taskkeep", *serve, "--", sys.executable, agent],
-        launch.folder,
-        {"PYTHONPATH": str(ROOT / "sdk/python/src")},
-    )
+    return python_server(launch.binaries, launch.folder)
 
 
 def _a2a_server_lf(launch: Launch) -> Process:

@@ -25,6 +25,12 @@ pub struct Context {
     pub tasks: Vec<Task>,
 }
 
+impl Context {
+    pub(crate) fn weight(&self) -> usize {
+        self.messages.iter().map(Message::weight).chain(self.tasks.iter().map(Task::weight)).sum()
+    }
+}
+
 pub(crate) struct Loaded {
     /// The task as it is now, which may be later than `fold`.
     pub(crate) record: Record,
@@ -37,9 +43,9 @@ pub(crate) struct Loaded {
 
 /// The body of a snapshot. Its JSON form is a storage format.
 #[derive(Default, Serialize, Deserialize)]
-struct Folded<T, S> {
-    task: T,
-    said: S,
+struct Folded {
+    task: Task,
+    said: Vec<Timestamp>,
 }
 
 impl Node {
@@ -69,13 +75,12 @@ impl Node {
             return Ok(None);
         };
         query.upto = query.upto.min(reading.record.seq);
-        let (from, Folded { task, mut said }): (u64, Folded<Task, Vec<Timestamp>>) =
-            match reading.snapshot.take() {
-                Some(Snapshot { seq, body }) => {
-                    (seq, sized(body.len(), move || serde_json::from_slice(&body)).await?)
-                }
-                None => Default::default(),
-            };
+        let (from, Folded { task, mut said }): (u64, Folded) = match reading.snapshot.take() {
+            Some(Snapshot { seq, body }) => {
+                (seq, sized(body.len(), move || serde_json::from_slice(&body)).await?)
+            }
+            None => Default::default(),
+        };
         let (mut fold, mut replayed) = (Fold::new(task), 0);
         loop {
             for page in std::mem::take(&mut reading.pages) {
@@ -101,10 +106,12 @@ impl Node {
         // Saving only when it halves the next read keeps all snapshots' cost below the log's.
         let cost = replayed.max((query.upto - from) as usize * EVENT_BYTES);
         if cost > WASTED_BYTES && cost > WASTED_BYTES + 2 * worth(fold.task()) {
-            let body = to_json(&Folded { task: fold.task(), said: &said }).into_bytes();
-            let (store, id) = (self.store.clone(), id.to_owned());
-            let snapshot = Snapshot { seq: query.upto, body };
-            self.spawn(async move { drop(store.save_snapshot(&id, artifacts, snapshot).await) });
+            let folded = Folded { task: fold.task().clone(), said: said.clone() };
+            let (store, id, seq) = (self.store.clone(), id.to_owned(), query.upto);
+            self.spawn(async move {
+                let body = sized(worth(&folded.task), move || to_json(&folded).into_bytes()).await;
+                let _ = store.save_snapshot(&id, artifacts, Snapshot { seq, body }).await;
+            });
         }
         Ok(Some(Loaded { record: reading.record, fold, upto: query.upto, said }))
     }

@@ -68,6 +68,15 @@ pub struct TurnInput {
     pub(crate) process_deaths: u32,
 }
 
+impl TurnInput {
+    /// About how many bytes it takes.
+    pub(crate) fn weight(&self) -> usize {
+        let said = self.history.iter().chain([&self.message]).map(Message::weight);
+        let checkpoint = self.checkpoint.iter().map(|state| state.text().len());
+        said.chain(checkpoint).chain(self.steps.values().map(SavedStep::weight)).sum()
+    }
+}
+
 /// A step that an earlier attempt finished.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct SavedStep {
@@ -75,6 +84,13 @@ pub(crate) struct SavedStep {
     /// Its output, unless a checkpoint has covered that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) chunks: Vec<Chunk>,
+}
+
+impl SavedStep {
+    pub(crate) fn weight(&self) -> usize {
+        self.value.text().len()
+            + self.chunks.iter().map(|chunk| chunk.artifact.weight()).sum::<usize>()
+    }
 }
 
 /// Why a turn was told to stop.

@@ -40,7 +40,7 @@ pub(crate) fn respond(events: Events, framing: impl Framing) -> Response {
         // All that is ready goes out in one write.
         let (mut ready, mut bytes, mut next) = (Vec::new(), 0, Some(first?));
         while let Some(item) = next {
-            bytes += OVERHEAD + item.as_ref().map_or(0, |(_, event)| weight(event));
+            bytes += OVERHEAD + item.as_ref().map_or(0, |(_, event)| event.weight());
             ready.push(item);
             next = (bytes < FRAME_BYTES).then(|| events.next().now_or_never().flatten()).flatten();
         }
@@ -86,15 +86,4 @@ fn escape_line_breaks(frame: Vec<u8>) -> Vec<u8> {
         }
     }
     frame.into_bytes()
-}
-
-pub(crate) fn weight(event: &StreamResponse) -> usize {
-    match event {
-        StreamResponse::Task(task) => task.weight(),
-        StreamResponse::Message(message) => message.weight(),
-        StreamResponse::StatusUpdate(update) => {
-            update.status.message.as_ref().map_or(0, |note| note.weight())
-        }
-        StreamResponse::ArtifactUpdate(update) => update.artifact.weight(),
-    }
 }

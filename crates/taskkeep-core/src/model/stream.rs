@@ -68,6 +68,18 @@ pub enum StreamResponse {
 }
 
 impl StreamResponse {
+    /// About how many bytes it takes.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Task(task) => task.weight(),
+            Self::Message(message) => message.weight(),
+            Self::StatusUpdate(update) => update.status.message.as_ref().map_or(0, Message::weight),
+            Self::ArtifactUpdate(update) => update.artifact.weight(),
+        }
+    }
+}
+
+impl StreamResponse {
     /// The state that this event shows the task in, if it shows one.
     pub fn state(&self) -> Option<TaskState> {
         match self {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use taskkeep_core::{Json, lifecycle::Cause};
+use taskkeep_core::{Json, lifecycle::Cause, model::Task};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
     protocol::{FromAgent, Outcome, ToAgent},
     worker::Heard,
 };
-use crate::{AgentSpec, Ending, StartError, StopReason, Turn, run::Act};
+use crate::{AgentSpec, Context, Ending, StartError, StopReason, Turn, offload::sized, run::Act};
 
 /// Further requests of a turn wait until one of these is answered.
 const MAX_OPEN_REQUESTS: usize = 64;
@@ -78,7 +78,10 @@ struct Conversation {
 impl Conversation {
     async fn run(&mut self, agent: &str) -> Ending {
         let turn = self.turn.clone();
-        self.send(&ToAgent::Turn { turn: &self.id, input: &turn });
+        let (id, input) = (self.id.clone(), turn.clone());
+        let opening =
+            sized(turn.weight(), move || ToAgent::Turn { turn: &id, input: &input }.line());
+        self.seat.worker.send(opening.await);
         let (worker, id) = (self.seat.worker.clone(), self.id.clone());
         let answer = |request: Json, outcome| {
             worker.send_result(ToAgent::Result { turn: &id, request: &request, outcome }.line())
@@ -114,7 +117,9 @@ impl Conversation {
                 FromAgent::ReadTask(id, request) => {
                     requests.push(
                         async move {
-                            let outcome = Outcome::of(turn.read_task(&id).await);
+                            let task = turn.read_task(&id).await;
+                            let bytes = task.iter().flatten().map(Task::weight).sum();
+                            let outcome = sized(bytes, move || Outcome::of(task)).await;
                             answer(request, outcome).await
                         }
                         .boxed(),
@@ -123,7 +128,9 @@ impl Conversation {
                 FromAgent::ReadContext(request) => {
                     requests.push(
                         async move {
-                            let outcome = Outcome::of(turn.read_context().await);
+                            let context = turn.read_context().await;
+                            let bytes = context.as_ref().map_or(0, Context::weight);
+                            let outcome = sized(bytes, move || Outcome::of(context)).await;
                             answer(request, outcome).await
                         }
                         .boxed(),

@@ -1,6 +1,6 @@
 //! One `jsonl` process, and the turns that share its pipes.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{borrow::Cow, collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use rustix::process::Signal;
@@ -18,6 +18,7 @@ use super::{
     child::{Child, LogSource},
     protocol::{FromAgent, Heading, Ready, VERSION},
 };
+use crate::offload::sized;
 
 const MAX_LINE_BYTES: u64 = 384 << 20;
 /// The process is not read further while this much of its output waits for its turns.
@@ -201,6 +202,14 @@ async fn feed(
     Ok(())
 }
 
+/// The line is empty if it is not UTF-8: mending it would change the agent's output in silence.
+fn protocol_line(bytes: &[u8]) -> Option<(Heading, String)> {
+    let text = String::from_utf8_lossy(bytes);
+    let line = text.trim_start_matches('\u{feff}').trim();
+    let heading = Heading::of(line)?;
+    Some((heading, if matches!(text, Cow::Borrowed(_)) { line.into() } else { String::new() }))
+}
+
 impl Lines {
     /// The next protocol line. Any other goes to the log.
     async fn next(&mut self) -> Option<(Heading, String)> {
@@ -219,15 +228,9 @@ impl Lines {
                 );
                 return None;
             }
-            let text = String::from_utf8_lossy(&bytes);
-            let line = text.trim_start_matches('\u{feff}').trim();
-            match Heading::of(line) {
-                // Mending bytes that are not UTF-8 would change the agent's output in silence.
-                Some(heading) if matches!(text, std::borrow::Cow::Owned(_)) => {
-                    return Some((heading, String::new()));
-                }
-                Some(heading) => return Some((heading, line.to_owned())),
-                None => self.log.log(&bytes),
+            match sized(length, move || protocol_line(&bytes).ok_or(bytes)).await {
+                Ok(line) => return Some(line),
+                Err(other) => self.log.log(&other),
             }
         }
     }
@@ -246,17 +249,17 @@ impl Lines {
             let Ok(room) = backlog.clone().acquire_many_owned(weight).await else {
                 return;
             };
-            let parsed = match line.as_str() {
-                "" => Err("it is not UTF-8".to_owned()),
-                line => FromAgent::parse(&kind, line),
-            };
-            worker.route(
-                &turn,
+            let heard = sized(line.len(), move || {
+                let parsed = match line.as_str() {
+                    "" => Err("it is not UTF-8".to_owned()),
+                    line => FromAgent::parse(&kind, line),
+                };
                 match parsed {
                     Ok(line) => Heard::Line(Box::new(line), room),
                     Err(problem) => Heard::Broken(kind, problem),
-                },
-            );
+                }
+            });
+            worker.route(&turn, heard.await);
         }
     }
 }

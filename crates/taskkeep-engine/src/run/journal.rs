@@ -41,10 +41,7 @@ impl Act {
             }
             Self::Write(chunk) => chunk.artifact.weight(),
             Self::Checkpoint(state, _) => of_json(state),
-            Self::Step(_, step, _) => {
-                of_json(&step.value)
-                    + step.chunks.iter().map(|chunk| chunk.artifact.weight()).sum::<usize>()
-            }
+            Self::Step(_, step, _) => step.weight(),
             Self::End(Ending { kind, checkpoint }) => {
                 let said = match kind {
                     Kind::Complete(parts)

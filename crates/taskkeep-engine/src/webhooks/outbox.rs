@@ -21,7 +21,7 @@ use super::{
     configs::{Sealed, headers},
     guard::{Guard, GuardedResolver},
 };
-use crate::{StartError, node::Node};
+use crate::{StartError, node::Node, offload::sized};
 
 const CALL_TIME: Duration = Duration::from_secs(15);
 /// Covers a call and the wait before it.
@@ -180,14 +180,17 @@ impl Outbox {
         update: StreamResponse,
         format: Option<Format>,
     ) -> Result<Option<String>, StoreError> {
-        Ok(match (format, update) {
-            (None, update) => Some(to_json(&update)),
-            (Some(write), StreamResponse::Task(task)) => Some(write(&task)),
-            (Some(write), _) => {
-                let loaded = self.node.load(&webhook.task_id, seq, true).await?;
-                loaded.map(|loaded| write(loaded.fold.task()))
-            }
-        })
+        let Some(write) = format else {
+            return Ok(Some(sized(update.weight(), move || to_json(&update)).await));
+        };
+        let task = match update {
+            StreamResponse::Task(task) => task,
+            _ => match self.node.load(&webhook.task_id, seq, true).await? {
+                Some(loaded) => loaded.fold.into_task(),
+                None => return Ok(None),
+            },
+        };
+        Ok(Some(sized(task.weight(), move || write(&task)).await))
     }
 
     async fn unsent(&self, webhook: &Webhook) -> Result<Vec<(u64, StreamResponse)>, StoreError> {
@@ -203,8 +206,9 @@ impl Outbox {
         if let Some(reading) =
             self.node.store.read(id, LogQuery::after(next.saturating_sub(1))).await?
         {
-            for page in &reading.pages {
-                let events = page.events()?.filter(|(seq, _)| *seq >= next);
+            for page in reading.pages {
+                let events = sized(page.body.len(), move || page.events()).await?;
+                let events = events.filter(|(seq, _)| *seq >= next);
                 unsent.extend(
                     events.map(|(seq, event)| (seq, event.into_wire(id, &reading.record.context))),
                 );

@@ -28,7 +28,6 @@ use crate::{
     fault::Fault,
     operation::{Call, Outcome},
     route::Version,
-    sse,
 };
 
 type Messages = BoxStream<'static, Result<Vec<u8>, Status>>;
@@ -76,7 +75,7 @@ async fn answer(call: &Call<'_>, method: &str, message: Bytes) -> Result<Message
         Outcome::Events(events) => events
             .then(move |item| async move {
                 let (_, event) = item.map_err(|error| refuse(error.into()))?;
-                Ok(body::sized(sse::weight(&event), move || write::event(event)).await)
+                Ok(body::sized(event.weight(), move || write::event(event)).await)
             })
             .boxed(),
     })
