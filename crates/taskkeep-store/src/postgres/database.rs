@@ -5,6 +5,10 @@
 use std::{error::Error, time::Duration};
 
 use deadpool_postgres::{Manager, Object, Pool, PoolError};
+use tokio::{
+    runtime::Handle,
+    time::{Instant, timeout_at},
+};
 use tokio_postgres::{
     Client, Row,
     types::{ToSql, Type},
@@ -34,7 +38,7 @@ impl Database {
     /// Takes a connection, which is closed unless it is given back with [`Session::release`].
     pub(super) async fn session(&self) -> Result<Session> {
         match self.0.get().await {
-            Ok(connection) => Ok(Session(Some(connection))),
+            Ok(connection) => Ok(Session { connection: Some(connection), answers_by: None }),
             Err(PoolError::Backend(error)) => Err(error.into()),
             Err(error) => Err(StoreError::Unavailable(error.to_string())),
         }
@@ -51,9 +55,12 @@ impl Database {
         sql: &str,
         params: &[&dyn Param],
     ) -> Result<Vec<Row>> {
+        let deadline = Instant::now() + limit;
         within(limit, async {
-            let session = self.session().await?;
-            let rows = session.query(sql, params).await?;
+            let mut session = self.session().await?;
+            session.answers_by = Some(deadline);
+            let rows =
+                session.query(sql, params).await.inspect_err(|_| session.answers_by = None)?;
             session.release();
             Ok(rows)
         })
@@ -63,11 +70,16 @@ impl Database {
 
 /// A connection that is in use. After an error or a time-out it may be dead, busy, in a
 /// transaction or on a former primary, so it is not used again.
-pub(super) struct Session(Option<Object>);
+pub(super) struct Session {
+    connection: Option<Object>,
+    /// Set during a lone statement. If its caller goes away, as when a client hangs up, the connection
+    /// is kept provided that it has answered by then. A new one would have to plan everything again.
+    answers_by: Option<Instant>,
+}
 
 impl Session {
     pub(super) fn client(&self) -> &Client {
-        self.0.as_ref().expect("only `release` and `drop` take it")
+        self.connection.as_ref().expect("only `release` and `drop` take it")
     }
 
     pub(super) async fn query(
@@ -80,13 +92,24 @@ impl Session {
     }
 
     pub(super) fn release(mut self) {
-        self.0 = None;
+        self.connection = None;
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
-        drop(self.0.take().map(Object::take));
+        let Some(connection) = self.connection.take() else { return };
+        let deadline = self.answers_by.filter(|deadline| Instant::now() < *deadline);
+        let Some((deadline, runtime)) = deadline.zip(Handle::try_current().ok()) else {
+            return drop(Object::take(connection));
+        };
+        let session = Self { connection: Some(connection), answers_by: None };
+        runtime.spawn(async move {
+            // Answers come in order, so this one follows the statement's.
+            if let Ok(Ok(())) = timeout_at(deadline, session.client().batch_execute("")).await {
+                session.release();
+            }
+        });
     }
 }
 

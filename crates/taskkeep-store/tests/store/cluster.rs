@@ -239,3 +239,26 @@ async fn nodes_share_two_connections_of_a_transaction_pooler() {
     }
     assert_eq!(nodes[1].log("t").await.len(), 32);
 }
+
+#[tokio::test]
+async fn reads_that_are_given_up_cost_no_connection() {
+    let Some([node]) = nodes([LEASE]).await else {
+        return;
+    };
+    node.running("t").await;
+    let (outsider, watcher) = (connect(&node.location).await, connect(&node.location).await);
+    let waiting = "SELECT pid FROM pg_stat_activity
+                   WHERE datname = current_database() AND wait_event = 'relation'";
+    let mut backends = std::collections::BTreeSet::new();
+    for _ in 0..20 {
+        outsider.batch_execute("BEGIN; LOCK taskkeep.notes").await.unwrap();
+        let stuck = eventually(async || watcher.query(waiting, &[]).await.unwrap().pop());
+        tokio::select! {
+            read = node.notes("t") => panic!("the lock did not hold {read:?}"),
+            backend = stuck => backends.insert(backend.get::<_, i32>(0)),
+        };
+        outsider.batch_execute("COMMIT").await.unwrap();
+        assert!(node.record("t").await.is_some());
+    }
+    assert!(backends.len() <= 8, "the pool has 8 connections, and {backends:?} served");
+}
