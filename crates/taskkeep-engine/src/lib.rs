@@ -13,7 +13,6 @@ mod hub;
 mod keys;
 mod load;
 mod node;
-
 mod process;
 mod query;
 mod run;

@@ -69,9 +69,9 @@ impl Node {
         self.fold(id, LogQuery { after: None, upto, chunks: true, owner: Some(owner.into()) }).await
     }
 
-    async fn fold(&self, id: &str, asked: LogQuery) -> Result<Option<Loaded>, StoreError> {
-        let (artifacts, mut query) = (asked.chunks, LogQuery { owner: None, ..asked });
-        let Some(mut reading) = self.store.read(id, asked).await? else {
+    async fn fold(&self, id: &str, mut query: LogQuery) -> Result<Option<Loaded>, StoreError> {
+        let artifacts = query.chunks;
+        let Some(mut reading) = self.store.read(id, query.clone()).await? else {
             return Ok(None);
         };
         query.upto = query.upto.min(reading.record.seq);
@@ -86,7 +86,7 @@ impl Node {
             for page in std::mem::take(&mut reading.pages) {
                 replayed += page.body.len();
                 query.after = Some(page.last);
-                let events = sized(page.body.len(), move || page.events()).await?;
+                let events = page.into_events().await?;
                 for (_, event) in events.filter(|(seq, _)| (from + 1..=query.upto).contains(seq)) {
                     if artifacts || !matches!(event, Event::Chunk(_)) {
                         fold.apply(event);

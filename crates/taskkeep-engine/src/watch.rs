@@ -16,7 +16,6 @@ use taskkeep_store::LogQuery;
 use crate::{
     hub::Feed,
     node::{Node, shutting_down},
-    offload::sized,
 };
 
 /// A stream's events, each with its number in the task's log. A plain Message has none.
@@ -79,8 +78,7 @@ impl Watch {
         let reading = self.node.store.read(&self.feed.id, LogQuery::after(self.seen)).await;
         let reading = reading.map_err(|error| self.node.report(error))?;
         for page in reading.ok_or_else(Error::task_not_found)?.pages {
-            let events = sized(page.body.len(), move || page.events()).await;
-            let events = events.map_err(|error| self.node.report(error))?;
+            let events = page.into_events().await.map_err(|error| self.node.report(error))?;
             self.ahead.extend(events.filter(|(seq, _)| *seq > self.seen).map(|(_, event)| event));
         }
         Ok(())

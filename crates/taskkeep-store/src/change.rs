@@ -9,7 +9,7 @@ use taskkeep_core::{
     to_json,
 };
 
-use crate::{Result, Webhook};
+use crate::{Result, Webhook, offload::sized};
 
 /// A page is closed once it is this large, so that a slow reader holds little at a time.
 const PAGE_BYTES: usize = 64 << 10;
@@ -100,6 +100,11 @@ impl Page {
         let events: Vec<Event> = serde_json::from_slice(&self.body)?;
         let first = (self.last + 1).saturating_sub(events.len() as u64);
         Ok((first..).zip(events))
+    }
+
+    /// [`Self::events`] for async code, which a large page would hold up.
+    pub async fn into_events(self) -> Result<impl Iterator<Item = (u64, Event)>> {
+        sized(self.body.len(), move || self.events()).await
     }
 }
 

@@ -74,7 +74,6 @@ pub(super) async fn guard(
         Ok(((caller, base), body)) => {
             parts.extensions.insert(Arrival { caller, base, body: body.clone() });
             // The MCP service reads the body from the request itself.
-
             next.run(Request::from_parts(parts, body.into())).await
         }
         Err(problem) if for_agents => problem.into_response(),

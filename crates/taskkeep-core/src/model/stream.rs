@@ -77,9 +77,7 @@ impl StreamResponse {
             Self::ArtifactUpdate(update) => update.artifact.weight(),
         }
     }
-}
 
-impl StreamResponse {
     /// The state that this event shows the task in, if it shows one.
     pub fn state(&self) -> Option<TaskState> {
         match self {

@@ -8,7 +8,7 @@ use taskkeep_core::{
 use taskkeep_store::{LogQuery, StoreError};
 
 use super::notes::{self, Options};
-use crate::{TurnInput, node::Node, offload::sized, turn::SavedStep};
+use crate::{TurnInput, node::Node, turn::SavedStep};
 
 /// The input of a turn that has nothing saved.
 pub(super) fn input(record: &Record, message: Message, options: Options) -> TurnInput {
@@ -68,8 +68,7 @@ pub(super) async fn restore(
     while let Some(reading) = node.store.read(id, query.clone()).await? {
         for page in reading.pages {
             query.after = Some(page.last);
-            let events = sized(page.body.len(), move || page.events()).await?;
-            events.for_each(|(seq, event)| rewind.apply(seq, event));
+            page.into_events().await?.for_each(|(seq, event)| rewind.apply(seq, event));
         }
         if !reading.more {
             break;

@@ -207,8 +207,7 @@ impl Outbox {
             self.node.store.read(id, LogQuery::after(next.saturating_sub(1))).await?
         {
             for page in reading.pages {
-                let events = sized(page.body.len(), move || page.events()).await?;
-                let events = events.filter(|(seq, _)| *seq >= next);
+                let events = page.into_events().await?.filter(|(seq, _)| *seq >= next);
                 unsent.extend(
                     events.map(|(seq, event)| (seq, event.into_wire(id, &reading.record.context))),
                 );

@@ -74,15 +74,16 @@ pub(super) fn save_snapshot(
     let wanted: Option<i64> = db
         .prepare_cached(
             "SELECT key FROM tasks WHERE id = ?1
-         AND NOT EXISTS (SELECT 1 FROM snapshots WHERE task = key AND chunks = ?2 AND seq >= ?3)",
+             AND NOT EXISTS (SELECT 1 FROM snapshots WHERE task = key AND chunks = ?2 AND seq >= ?3)",
         )?
         .query_row(params![id, chunks, seq], |row| row.get(0))
         .optional()?;
     if let Some(key) = wanted {
         db.prepare_cached(
-        "INSERT INTO snapshots VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET seq = ?3, body = ?4",
-    )?
-    .execute(params![key, chunks, seq, staged.adopt(db, &snapshot.body)?])?;
+            "INSERT INTO snapshots VALUES (?1, ?2, ?3, ?4)
+             ON CONFLICT DO UPDATE SET seq = ?3, body = ?4",
+        )?
+        .execute(params![key, chunks, seq, staged.adopt(db, &snapshot.body)?])?;
     }
     Ok(())
 }

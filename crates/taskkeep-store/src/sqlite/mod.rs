@@ -45,7 +45,6 @@ pub struct SqliteStore {
     // Dropped first: the writer then closes last, and folds the WAL into the file.
     readers: Readers,
     archive: SqliteArchive,
-
     writer: Writer,
     stager: Stager,
     wakes: broadcast::Sender<Wake>,
@@ -62,7 +61,6 @@ impl SqliteStore {
             writer: Writer::start(db, lock, Backfill::start(&path)?, underway, wakes.clone())?,
             readers: Readers::start(&path)?,
             archive: SqliteArchive::attach(&path)?,
-
             wakes,
         })
     }

@@ -85,7 +85,10 @@ impl Staged {
 impl Drop for Staged {
     fn drop(&mut self) {
         if let Some(Underway(underway)) = &self.underway {
-            underway.lock().retain(|value| self.values.iter().all(|(_, own)| own != value));
+            let mut underway = underway.lock();
+            for (_, value) in &self.values {
+                underway.remove(value);
+            }
         }
     }
 }

@@ -18,7 +18,6 @@ pub(super) fn columns(record: &Record) -> (i64, Option<i64>) {
         // A running task is found again by its state, which spares each task two index writes.
         Place::Nowhere | Place::Leased => (Lane::Turns as i64, None),
         Place::Ready => (Lane::Turns as i64, Some(READY)),
-
         Place::Timer(lane, at) => (lane as i64, Some(at.micros().max(READY))),
     }
 }
