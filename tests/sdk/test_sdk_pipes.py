@@ -147,11 +147,14 @@ def test_prints_and_child_processes_cannot_touch_the_protocol(agent):
 
 
 @pytest.mark.parametrize("fault", ["raise", "unsendable"])
-def test_an_exception_fails_one_turn_and_only_the_log_says_why(agent, fault):
+def test_an_exception_fails_one_turn_and_only_operators_are_told_why(agent, fault):
     agent.send(turn("neighbour", "hang"))
     assert agent.read()["type"] == "status"
     agent.send(turn("t", fault))
-    assert agent.read() == {"turn": "t", "type": "fail", "parts": [{"text": SAFE_FAILURE}]}
+    ending = agent.read()
+    assert ("secret detail" in ending.pop("error")) == (fault == "raise")
+    assert "probe." in ending.pop("traceback")
+    assert ending == {"turn": "t", "type": "fail", "parts": [{"text": SAFE_FAILURE}]}
     agent.assert_serving()
     assert "Task task-t failed" in agent.log()
     assert ("secret detail" in agent.log()) == (fault == "raise")
@@ -172,7 +175,7 @@ def test_sys_exit_inside_gather_fails_only_its_own_turn(start, python_probe):
     agent.send(turn("neighbour", "hang"))
     assert agent.read()["type"] == "status"
     agent.send(turn("t", "exit in gather"))
-    assert agent.read() == {"turn": "t", "type": "fail", "parts": [{"text": SAFE_FAILURE}]}
+    assert agent.read()["parts"] == [{"text": SAFE_FAILURE}]
     agent.assert_serving()
     assert "SystemExit" in agent.log()
     assert agent.marks("cleaned") == 0
@@ -343,6 +346,9 @@ def test_a_step_that_fails_frees_its_name(agent):
     start, failed = ({"type": kind, "name": "s"} for kind in ("step_start", "step_failed"))
     done = {"type": "step", "name": "s", "value": 7}
     lines = agent.transcript(turn("t", "failing steps"))
+    for line in (lines[1], lines[3]):
+        assert "Error" in line.pop("error")
+        assert line.pop("traceback")
     assert lines == [start, failed, start, failed, start, done]
 
 

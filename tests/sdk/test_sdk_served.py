@@ -163,3 +163,21 @@ def test_a_child_that_is_piped_into_stdout_ends(serve, typescript_probe):
     task = server.send(message("piped child"), returnImmediately=True)
     assert state(server.reach(task, "completed", "failed")) == "completed"
     wait_for(lambda: " 100000" in server.log)
+
+
+def test_usage_counts_once_and_an_error_keeps_its_traceback_through_a_restart(server):
+    task = server.send(message("spend"))
+    assert state(task) == "failed"
+    assert "secret detail" not in json.dumps(task)
+    server.restart()
+    timeline = server.http.get(f"{server.url}/console/api/task", params={"id": task["id"]}).json()
+    assert timeline["task"]["usage"] == [
+        {"model": "large", "inputTokens": 30, "outputTokens": 2, "cost": 0.2},
+        {"model": "small", "inputTokens": 5, "outputTokens": 0},
+    ]
+    steps = {entry["name"]: entry for entry in timeline["entries"] if entry["type"] == "step"}
+    assert [steps[name]["usage"][0]["inputTokens"] for name in "ab"] == [10, 20]
+    error, failed_step = timeline["entries"][-1], steps["<b>last</b>"]
+    assert "secret detail" in error["detail"]
+    assert "spend" in error["traceback"]
+    assert (failed_step["attempt"], failed_step["error"]["message"]) == (2, error["detail"])

@@ -46,7 +46,7 @@ pub use server::{Running, ServeError, Server};
 pub use taskkeep_client as client;
 pub use taskkeep_core::{
     Count, Error, ErrorKind, Json, Metadata, Secret, Timestamp,
-    lifecycle::{Child, Conversation, OnCrash, Policy, Reason, Style},
+    lifecycle::{Child, Conversation, OnCrash, Policy, Reason, Style, Usage},
     model::{self, Artifact, Content, Message, Part, Task, TaskState},
 };
 #[cfg(feature = "schedules")]

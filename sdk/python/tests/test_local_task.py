@@ -383,3 +383,15 @@ def test_it_works_inside_an_async_test():
         return LocalTask(lambda turn: turn.reject("No")).send("go").state
 
     assert asyncio.run(test()) == "rejected"
+
+
+def test_usage_counts_once_through_a_retry_and_refuses_what_cannot_be_summed():
+    def agent(turn):
+        turn.step("ask", turn.usage, model="m", input_tokens=10, cost=0.1)
+        turn.usage(model="m", output_tokens=2, cost=0.2)
+        with pytest.raises(ValueError, match="input_tokens must be a finite number, zero or more"):
+            turn.usage(input_tokens=-1)
+        return turn.fail(retry=True) if turn.attempt == 1 else turn.complete()
+
+    task = LocalTask(agent).send("go").retry()
+    assert task.usage == {"m": {"input_tokens": 10, "output_tokens": 2, "cost": 0.3}}

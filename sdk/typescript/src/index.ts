@@ -19,6 +19,7 @@ export type { Attachment } from "./files.ts";
 export { ServerError } from "./link.ts";
 export type { Child, StopReason } from "./link.ts";
 export type { Memory } from "./memory.ts";
+export type { Usage } from "./reports.ts";
 export { run } from "./stdio.ts";
 export type { Options } from "./stdio.ts";
 export type { Agent, Context, Ending, Turn } from "./turn.ts";

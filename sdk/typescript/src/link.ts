@@ -1,6 +1,7 @@
 /** What a turn and the server say to each other. */
 
 import type { Artifact, Message, Metadata, Part } from "./content.ts";
+import type { Failure, Sums } from "./reports.ts";
 
 export type StopReason = "canceled" | "timeout" | "shutdown" | "lost";
 
@@ -63,7 +64,8 @@ export type Act =
   | { type: "checkpoint"; state: unknown; types?: unknown }
   | { type: "step_start"; name: string; steps?: string[] }
   | ({ type: "step"; name: string } & SavedStep)
-  | { type: "step_failed"; name: string }
+  | ({ type: "step_failed"; name: string } & Partial<Failure>)
+  | ({ type: "usage"; model: string; steps?: string[] } & Sums)
   | { type: "read"; task?: string; context?: true; memory?: string; last?: number }
   | ({ type: "remember"; key: string; items?: SavedStep[]; append?: boolean } & Partial<SavedStep>)
   | { type: "forget"; key: string }
@@ -73,7 +75,7 @@ export type Act =
   | { type: "answer"; child: string; parts: Part[] }
   | { type: "cancel_child"; child: string };
 
-export interface LastLine {
+export interface LastLine extends Partial<Failure> {
   type: "complete" | "reply" | "reject" | "fail" | "ask" | "need_auth" | "wait" | "join";
   parts?: Part[];
   schema?: object;

@@ -8,6 +8,7 @@ import { decode, encode } from "./json.ts";
 import { isAbort, ServerError, stopError } from "./link.ts";
 import type { Act, Given, LastLine, Link, StopReason } from "./link.ts";
 import { readLines, takeStdio, Writer } from "./pipes.ts";
+import { describe } from "./reports.ts";
 import { takeTurn } from "./turn.ts";
 import type { Agent } from "./turn.ts";
 
@@ -143,7 +144,8 @@ class StdioLink implements Link {
       this.#throwIfCanceled();
       this.#end(await takeTurn(agent, given, this));
     } catch (error) {
-      this.#end({ type: "fail", parts: [{ text: "The agent hit an unexpected error." }] });
+      const parts = [{ text: "The agent hit an unexpected error." }];
+      this.#end({ type: "fail", parts, ...describe(error) });
       if (this.stopReason && isAbort(error)) return;
       console.error("Task %s failed:", given.taskId, error);
     }

@@ -3,6 +3,8 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 
 import type { Chunk, Link, SavedStep } from "./link.ts";
+import { checkUsage, describe } from "./reports.ts";
+import type { Failure, Usage } from "./reports.ts";
 import { pack, unpack } from "./values.ts";
 
 /** One run or skip of a step. A second try under the same name is another. */
@@ -39,6 +41,10 @@ export class Steps {
   sendOutput(chunk: Chunk, around: Step[]): void {
     if (isLeftover(around)) this.#link.requireRunning();
     else this.#link.send({ type: "artifact", ...chunk, steps: open(around) });
+  }
+
+  sendUsage(usage: Usage): void {
+    this.#link.send({ type: "usage", ...checkUsage(usage), steps: open(this.around()) });
   }
 
   /** For what a retry would miss, since it skips the step. */
@@ -86,7 +92,7 @@ export class Steps {
     try {
       value = await stepsAround.run([...step.around, step], work);
     } catch (error) {
-      this.#fail(step);
+      this.#fail(step, describe(error));
       throw error;
     }
     const stored = toStore(step, value);
@@ -95,10 +101,10 @@ export class Steps {
     await this.#link.request({ type: "step", name: step.name, ...stored });
   }
 
-  #fail(step: Step): void {
+  #fail(step: Step, why?: Failure): void {
     step.state = "failed";
     try {
-      this.#link.send({ type: "step_failed", name: step.name });
+      this.#link.send({ type: "step_failed", name: step.name, ...why });
     } catch {
       // A turn that is canceled or over can send nothing. That must not hide the step's own error.
     }

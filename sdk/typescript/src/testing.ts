@@ -28,6 +28,7 @@ import { hasEnded, isPaused, LocalFamily } from "./local-family.ts";
 import type { Handle } from "./local-family.ts";
 import { LocalOutput } from "./local-output.ts";
 import { LocalInbox, LocalMemory, misfit, schemaIn, withSchema } from "./local-ties.ts";
+import type { Sums } from "./reports.ts";
 import { CHECKPOINT, takeTurn } from "./turn.ts";
 import type { Agent } from "./turn.ts";
 import { pack, unpack } from "./values.ts";
@@ -88,6 +89,8 @@ export class LocalTask<State = unknown> {
   readonly notes: string[] = [];
   artifacts = new Map<string, Artifact>();
   readonly history: Message[] = [];
+  /** By model. */
+  readonly usage = new Map<string, Sums>();
   checkpoint: State | null = null;
   /** Set if the last turn ended with `wait`. */
   waitSeconds: number | undefined;
@@ -330,6 +333,9 @@ class LocalTurn<State> {
   readonly #surroundings: Surroundings;
   readonly #ties: Ties;
   memory: LocalMemory;
+  /** Reports outside any step since the checkpoint: this attempt's, and those it has yet to repeat. */
+  #made: string[] = [];
+  #earlier: string[] = [];
 
   constructor(task: LocalTask<State>, given: Given, surroundings: Surroundings, ties: Ties) {
     this.#ties = ties;
@@ -343,6 +349,7 @@ class LocalTurn<State> {
   beginAttempt(): Given {
     this.given.attempt += 1;
     this.output.beginAttempt();
+    [this.#earlier, this.#made] = [[...this.#earlier, ...this.#made], []];
     this.memory = new LocalMemory(this.#task.memory);
     this.#ties.inbox.beginAttempt();
     this.given.children = this.#ties.family.beginAttempt();
@@ -362,7 +369,10 @@ class LocalTurn<State> {
       this.output.finish(act.name, { value: act.value, types: act.types });
     } else if (act.type === "step_failed") {
       this.output.fail(act.name);
+    } else if (act.type === "usage") {
+      this.#report(act);
     } else if (act.type === "checkpoint") {
+      this.#made = [];
       this.output.checkpoint();
       this.#task.checkpoint = unpack(act.state, act.types, CHECKPOINT) as State;
       this.given.resumed = true;
@@ -377,6 +387,23 @@ class LocalTurn<State> {
     } else if (act.type === "cancel_child") {
       this.#ties.family.cancel(act.child);
     }
+  }
+
+  #report(act: Act & { type: "usage" }): void {
+    if (!act.steps) {
+      const report = JSON.stringify(act);
+      this.#made.push(report);
+      const repeated = this.#earlier.indexOf(report);
+      if (repeated >= 0) {
+        this.#earlier.splice(repeated, 1);
+        return;
+      }
+    }
+    const sums = this.#task.usage.get(act.model) ?? { inputTokens: 0, outputTokens: 0, cost: 0 };
+    for (const name of ["inputTokens", "outputTokens", "cost"] as const) {
+      sums[name] = Number((sums[name] + act[name]).toFixed(9));
+    }
+    this.#task.usage.set(act.model, sums);
   }
 
   /** The result of any request but `receive`. */

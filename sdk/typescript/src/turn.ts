@@ -9,6 +9,7 @@ import type { Attachment } from "./files.ts";
 import type { Child, Given, LastLine, Link, StopReason } from "./link.ts";
 import { checkLast, Memory } from "./memory.ts";
 import { Output } from "./output.ts";
+import type { Usage } from "./reports.ts";
 import { Steps } from "./steps.ts";
 import { pack, unpack } from "./values.ts";
 
@@ -168,6 +169,15 @@ export class Turn<State = unknown> {
   /** Call `work` and store its result. A retry of this turn gets that, and skips the call. */
   async step<T>(name: string, work: () => T | Promise<T>): Promise<T> {
     return (await this.#steps.run(name.toWellFormed(), work)) as T;
+  }
+
+  /**
+   * Add to the task's usage. Call it inside the step that made the call. Outside a step, a report
+   * that an earlier attempt of this turn made counts once.
+   */
+  async usage(usage: Usage): Promise<void> {
+    this.#steps.sendUsage(usage);
+    await this.#link.drain();
   }
 
   /** A task of the same owner, with its artifacts, or null if there is none. */

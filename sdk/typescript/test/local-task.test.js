@@ -251,3 +251,14 @@ test("only integers that a number cannot hold become bigints", () => {
   assert.deepEqual(decode(text), [...value, '":9007199254740993']);
   assert.equal(encode(decode(text)), text);
 });
+
+test("usage counts once through a retry, and refuses what cannot be summed", async () => {
+  const task = new LocalTask(async (turn) => {
+    await turn.step("ask", () => turn.usage({ model: "m", inputTokens: 10, cost: 0.1 }));
+    await turn.usage({ model: "m", outputTokens: 2, cost: 0.2 });
+    await assert.rejects(turn.usage({ inputTokens: 1.5 }), /`inputTokens` is a whole number/);
+    return turn.attempt === 1 ? turn.fail("Again", { retry: true }) : turn.complete();
+  });
+  await (await task.send("go")).retry();
+  assert.deepEqual(task.usage.get("m"), { inputTokens: 10, outputTokens: 2, cost: 0.3 });
+});

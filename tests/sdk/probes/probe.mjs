@@ -31,6 +31,21 @@ async function steps(turn) {
   await turn.write(` ${first}${second} ${turn.attempt}`);
 }
 
+/** Calls two models at once and a third outside any step, dies once, and then throws. */
+async function spend(turn) {
+  const call = (name, inputTokens) =>
+    turn.step(name, async () => {
+      await setTimeout(1);
+      await turn.usage({ model: "large", inputTokens, outputTokens: 1, cost: 0.1 });
+    });
+  await Promise.all([call("a", 10), call("b", 20)]);
+  await turn.usage({ model: "small", inputTokens: 5 });
+  await turn.usage({ model: "small", cost: NaN }).catch(() => undefined);
+  await turn.step("stored", () => 0);
+  if (turn.attempt === 1) process.exit(1);
+  await turn.step("<b>last</b>", () => BigInt("secret detail"));
+}
+
 /** With the data `die`, it dies inside the outer step, and then after it. */
 async function nested(turn) {
   const dieOn = (attempt) => turn.data === "die" && turn.attempt === attempt && process.exit(1);
@@ -75,6 +90,7 @@ function circle() {
 
 const acts = {
   steps,
+  spend,
   nested,
   typed,
   recall: async (turn) => turn.reply(data([turn.checkpoint, await turn.step("s", () => mark("s"))])),

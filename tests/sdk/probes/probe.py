@@ -41,6 +41,24 @@ async def steps(turn):
     return turn.complete()
 
 
+async def spend(turn):
+    """Calls two models at once and a third outside any step, dies once, and then raises."""
+    both = asyncio.Barrier(2)
+
+    async def call(model, tokens):
+        await both.wait()
+        await turn.usage(model=model, input_tokens=tokens, output_tokens=1, cost=0.1)
+
+    await asyncio.gather(turn.step("a", call, "large", 10), turn.step("b", call, "large", 20))
+    await turn.usage(model="small", input_tokens=5)
+    with contextlib.suppress(ValueError):
+        await turn.usage(model="small", cost=float("nan"))
+    await turn.step("stored", int)
+    if turn.attempt == 1:
+        os._exit(1)
+    await turn.step("<b>last</b>", int, "secret detail")
+
+
 async def nested(turn):
     """With the data `die`, it dies inside the outer step, and then after it."""
 
@@ -172,6 +190,8 @@ async def agent(turn):
             return turn.reject(taskkeep.data(turn.checkpoint))
         case "steps":
             return await steps(turn)
+        case "spend":
+            await spend(turn)
         case "nested":
             await nested(turn)
         case "failing steps":

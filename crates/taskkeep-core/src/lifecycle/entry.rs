@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Reason;
+use super::{Failure, Reason, Usage};
 use crate::Timestamp;
 
 /// How many entries a task keeps. One that polls on a timer would otherwise grow for ever.
@@ -51,17 +51,22 @@ pub enum EntryKind {
         started: Option<Timestamp>,
         /// The size of its result. `None` if it failed.
         bytes: Option<usize>,
+        /// What its agent reported inside it, by model.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        usage: Vec<Usage>,
+        /// Why it failed, if the agent said.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<Failure>,
     },
+    /// The agent reported usage outside any step.
+    Usage(Usage),
     /// The turn ended with a `wait`.
     Waiting {
         /// When the next is due.
         until: Timestamp,
     },
     /// The turn ended in an error.
-    Error {
-        /// The cause, for operators alone.
-        detail: String,
-    },
+    Error(Failure),
 }
 
 /// What cut an attempt short.

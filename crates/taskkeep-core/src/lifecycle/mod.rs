@@ -13,6 +13,7 @@ mod command;
 mod decision;
 mod entry;
 mod event;
+mod failure;
 mod family;
 mod letter;
 mod line;
@@ -20,12 +21,14 @@ mod memory;
 mod policy;
 mod record;
 mod turn;
+mod usage;
 mod variable;
 
 pub use command::{Command, Reply};
 pub use decision::{Decision, Effect, Schedule};
 pub use entry::{Cause, Entry, EntryKind, MAX_ENTRIES};
 pub use event::{Chunk, Event};
+pub use failure::Failure;
 pub use family::{Birth, Child, MAX_CHILDREN, MAX_DEPTH, Roster, Standing, Wake};
 pub use letter::Letter;
 pub use line::{Conversation, Line, MAX_LINE, Place};
@@ -36,4 +39,5 @@ pub use turn::{
     Act, ActiveTurn, Annotation, FirstAct, Kept, MAX_ACT_BYTES, MAX_ARTIFACTS, MAX_OUTPUT_BYTES,
     MAX_UNREAD, Mailbox, Rewind, Saved, SavedStep, Style, TurnEnd, split_history,
 };
+pub use usage::Usage;
 pub use variable::{Lifetime, RequestOptions};

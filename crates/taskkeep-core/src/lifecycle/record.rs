@@ -5,7 +5,7 @@ use std::ops::Deref;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Decision, Effect, Entry, EntryKind, Event, Letter, Lifetime, MAX_ENTRIES, Schedule,
+    Decision, Effect, Entry, EntryKind, Event, Letter, Lifetime, MAX_ENTRIES, Schedule, Usage,
     turn::Receiving, variable,
 };
 use crate::{
@@ -65,11 +65,15 @@ pub(super) struct Progress {
     pub(super) inbox_read: u64,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) ties: Ties,
+    /// By model.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) usage: Vec<Usage>,
 }
 
 impl Progress {
     pub(super) fn new(phase: Phase) -> Self {
-        Self { phase, turn: TurnState::default(), entries: 0, inbox_read: 0, ties: Ties::default() }
+        let (turn, ties, usage) = Default::default();
+        Self { phase, turn, entries: 0, inbox_read: 0, ties, usage }
     }
 }
 
@@ -296,6 +300,11 @@ impl Record {
         self.progress.entries
     }
 
+    /// What its own turns have used, by model.
+    pub fn usage(&self) -> &[Usage] {
+        &self.progress.usage
+    }
+
     /// How many messages of the inbox have been read.
     pub fn inbox_read(&self) -> u64 {
         self.progress.inbox_read
@@ -366,7 +375,8 @@ impl Transition<'_> {
     }
 
     pub(super) fn entry(&mut self, kind: EntryKind) {
-        if self.record.progress.entries < MAX_ENTRIES {
+        // An error ends the task, so there is only one.
+        if self.record.progress.entries < MAX_ENTRIES || matches!(kind, EntryKind::Error(_)) {
             self.record.progress.entries += 1;
             self.decision.entries.push(Entry { at: self.now, after: self.record.seq, kind });
         }

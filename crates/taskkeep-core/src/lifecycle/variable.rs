@@ -13,6 +13,8 @@ pub(super) const OPTIONS: &str = "options";
 pub(super) const CREDENTIAL: &str = "turn/credential";
 pub(super) const BASELINES: &str = "turn/baselines";
 pub(super) const OFFERS: &str = "turn/offers";
+/// This is followed by a report of usage, as JSON.
+pub(super) const REPORT: &str = "turn/usage/";
 /// This is followed by the child's id.
 pub(super) const CHILD: &str = "child/";
 /// These three are followed by the step's name, as a JSON string.

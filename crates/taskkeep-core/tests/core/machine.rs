@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use taskkeep_core::{
     Metadata, Timestamp,
     lifecycle::{
-        Act, Cause, Command, Effect, EntryKind, OnCrash, Phase, Policy, Reason, RequestOptions,
-        Schedule, TurnEnd,
+        Act, Cause, Command, Effect, EntryKind, Failure, OnCrash, Phase, Policy, Reason,
+        RequestOptions, Schedule, TurnEnd,
     },
     model::{Fold, Part, TaskState},
 };
@@ -45,7 +45,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         crash(Cause::Shutdown),
         crash(Cause::Process { others: 1 }),
         end(TurnEnd::Postpone { after: Duration::from_secs(1), reason: "Later.".into() }),
-        Act::FailStep("s".into()),
+        Act::FailStep("s".into(), None),
     ];
     let going_on: Vec<Move> =
         commands.map(Move::from).into_iter().chain(acts.map(Move::from)).collect();
@@ -55,7 +55,7 @@ fn any_move() -> impl Strategy<Value = Move> {
         Command::Expire.into(),
         Command::GiveUp.into(),
         write("", "no id", false).into(),
-        end(TurnEnd::Error { reason: "It broke.".into(), detail: "why".into() }).into(),
+        end(TurnEnd::Error { reason: "It broke.".into(), failure: Failure::new("why", "") }).into(),
     ];
     ending.extend(
         [TurnEnd::Complete, TurnEnd::Fail, TurnEnd::Reject, TurnEnd::Reply]
@@ -241,8 +241,12 @@ fn a_turn_is_put_off_for_as_long_as_retry_for_allows_however_often() {
 #[test]
 fn an_error_is_kept_for_the_operator_and_out_of_the_log() {
     let mut life = Life::running();
-    life.make(end(TurnEnd::Error { reason: "It broke.".into(), detail: "hunter2".into() }));
-    assert_eq!(life.entries[0].kind, EntryKind::Error { detail: "hunter2".into() });
+    let failure = Failure::new("hunter2", &format!("first {} last", "é".repeat(100_000)));
+    life.make(end(TurnEnd::Error { reason: "It broke.".into(), failure }));
+    let EntryKind::Error(kept) = &life.entries[0].kind else { panic!("{:?}", life.entries) };
+    assert_eq!(kept.message(), "hunter2");
+    assert!(kept.traceback().starts_with("first") && kept.traceback().ends_with("last"));
+    assert!(kept.traceback().len() < 20_000);
     assert_eq!(life.task().status.message.unwrap().text(), "It broke.");
     assert!(!format!("{:?}", life.log).contains("hunter2"));
 }

@@ -1,5 +1,5 @@
 use taskkeep_core::{
-    lifecycle::{Act, Cause, Command, EntryKind, TurnEnd},
+    lifecycle::{Act, Cause, Command, EntryKind, TurnEnd, Usage},
     model::TaskState,
 };
 
@@ -98,25 +98,26 @@ fn a_checkpoint_is_refused_while_a_step_is_writing() {
 #[test]
 fn steps_last_for_one_turn_and_leave_entries_but_no_events() {
     let mut life = Life::running();
-    play(
-        &mut life,
-        [start("good", &[]), finish("good"), start("bad", &[]), Act::FailStep("bad".into())],
-    );
+    play(&mut life, [start("good", &[]), finish("good"), start("bad", &[]), fail("bad")]);
     assert_eq!(life.log.len(), 2);
-    let (attempt, started) = (1, Some(life.now));
+    let step = |name: &str, bytes| EntryKind::Step {
+        name: name.into(),
+        attempt: 1,
+        started: Some(life.now),
+        bytes,
+        usage: Vec::new(),
+        error: None,
+    };
     assert_eq!(
         life.entries.iter().map(|entry| entry.kind.clone()).collect::<Vec<_>>(),
-        [
-            EntryKind::Step { name: "good".into(), attempt, started, bytes: Some(1) },
-            EntryKind::Step { name: "bad".into(), attempt, started, bytes: None },
-        ]
+        [step("good", Some(1)), step("bad", None),]
     );
     life.make(Act::End(TurnEnd::Ask(Vec::new()), Some(7.into())));
     assert_eq!((life.saved().steps.len(), life.saved().checkpoint), (0, Some(7.into())));
 }
 
 fn fail(name: &str) -> Act {
-    Act::FailStep(name.into())
+    Act::FailStep(name.into(), None)
 }
 
 #[test]
@@ -165,4 +166,50 @@ fn a_finished_step_inside_a_failed_one_is_written_again_in_its_place() {
     retry(&mut life);
     life.make(start("out", &[]));
     assert_eq!(output(life), "ab");
+}
+
+fn report(input_tokens: u64, within: &[&str]) -> Act {
+    let usage = Usage { model: "m".into(), input_tokens, output_tokens: 0, cost: 0.1 };
+    Act::Report { usage, within: within.iter().map(|name| name.to_string()).collect() }
+}
+
+fn used(life: &Life) -> (u64, f64) {
+    (life.record.usage()[0].input_tokens, life.record.usage()[0].cost)
+}
+
+fn crash_and_start(life: &mut Life) {
+    life.make(crash(Cause::Agent));
+    life.make(Command::Start);
+}
+
+#[test]
+fn usage_goes_with_its_own_step_and_counts_whenever_that_really_runs() {
+    let mut life = Life::running();
+    play(&mut life, [start("a", &[]), start("b", &[]), report(10, &["b"])]);
+    assert!(life.make(report(1, &["a"])).is_empty(), "it needs no commit of its own");
+    life.make(finish("a"));
+    crash_and_start(&mut life);
+    play(&mut life, [start("a", &[]), start("b", &[]), report(10, &["b"]), finish("b")]);
+    let steps = life.entries.iter().filter_map(|entry| match &entry.kind {
+        EntryKind::Step { name, bytes, usage, .. } => {
+            Some((name.as_str(), bytes.is_some(), usage[0].input_tokens))
+        }
+        _ => None,
+    });
+    assert_eq!(steps.collect::<Vec<_>>(), [("a", true, 1), ("b", false, 10), ("b", true, 10)]);
+    assert_eq!(used(&life), (21, 0.3));
+}
+
+#[test]
+fn usage_outside_a_step_counts_once_in_whatever_order_a_retry_reports_it() {
+    let mut life = Life::running();
+    play(&mut life, [report(10, &[]), report(10, &[]), report(100, &[])]);
+    crash_and_start(&mut life);
+    play(&mut life, [report(1, &[]), report(10, &[]), report(10, &[])]);
+    assert_eq!(used(&life).0, 121);
+    // What follows a checkpoint is new work, even with the same figures.
+    life.make(Act::Checkpoint(1.into()));
+    crash_and_start(&mut life);
+    play(&mut life, [report(10, &[]), report(100, &[])]);
+    assert_eq!(used(&life).0, 131);
 }

@@ -6,6 +6,7 @@ mod chunk;
 mod cron;
 mod ending;
 pub mod executor;
+mod failure;
 mod input;
 mod memory;
 mod receive;
@@ -26,5 +27,6 @@ pub use self::{
 };
 pub(crate) use self::{
     executor::{Executor, Seat, SharedProcess},
+    failure::{failure_of, panicked},
     turn::{OnDisk, Queued},
 };

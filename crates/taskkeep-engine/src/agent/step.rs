@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use taskkeep_core::{
     Json,
-    lifecycle::{Act, Kept},
+    lifecycle::{Act, Failure, Kept},
 };
 use tokio::sync::watch;
 
-use super::{AgentError, Turn};
+use super::{AgentError, Turn, failure_of};
 
 tokio::task_local! {
     static SCOPE: Scope;
@@ -92,14 +92,15 @@ impl Turn {
         F: Future<Output = Result<T, AgentError>>,
     {
         let mut underway =
-            Underway { turn: self, step: self.begin_step(name).await?, result: None };
+            Underway { turn: self, step: self.begin_step(name).await?, result: None, error: None };
         let (step, mut scope) = (underway.step.clone(), underway.step.outer.clone());
         self.act_at_once(Act::StartStep { name: name.to_owned(), within: scope.names() })?;
         if let State::Finished(kept) = &*step.state.borrow() {
             return read(name, kept);
         }
         scope.0.push(step.clone());
-        let kept = keep(name, SCOPE.scope(scope, async { work().await }).await?);
+        let done = SCOPE.scope(scope, async { work().await }).await;
+        let kept = keep(name, done.inspect_err(|error| underway.error = Some(failure_of(error)))?);
         underway.result = Some(kept.clone());
         self.store(step.finish(&kept)).await?;
         step.state.send_replace(State::Finished(kept.clone()));
@@ -181,6 +182,7 @@ struct Underway<'a> {
     step: Arc<Try>,
     /// With one, it has finished all the same, so that a loop that retries cannot do the work twice.
     result: Option<Kept>,
+    error: Option<Failure>,
 }
 
 impl Drop for Underway<'_> {
@@ -189,7 +191,7 @@ impl Drop for Underway<'_> {
         if is_running {
             let (act, state) = match self.result.take() {
                 Some(kept) => (self.step.finish(&kept), State::Finished(kept)),
-                None => (Act::FailStep(self.step.name.clone()), State::Failed),
+                None => (Act::FailStep(self.step.name.clone(), self.error.take()), State::Failed),
             };
             let _ = self.turn.act_at_once(act);
             self.step.state.send_replace(state);

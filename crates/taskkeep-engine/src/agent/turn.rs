@@ -11,7 +11,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use taskkeep_core::{
     Error, ErrorKind, Json, Metadata,
     blob::{extract, has_large_part},
-    lifecycle::{self, Act, MAX_ACT_BYTES, Mailbox, Scope, StopReason},
+    lifecycle::{self, Act, MAX_ACT_BYTES, Mailbox, Scope, StopReason, Usage},
     model::{Artifact, Part, Task},
 };
 use taskkeep_store::{COPIES, ContextId, LogQuery, Upload, offload::sized};
@@ -158,6 +158,13 @@ impl Turn {
         }
     }
 
+    /// Adds to the task's usage. Call it inside the step that made the call, so that a retry which
+    /// skips the one skips the other. Outside a step, a report that an earlier attempt made counts once.
+    pub async fn usage(&self, usage: Usage) -> Result<(), AgentError> {
+        usage.check()?;
+        Ok(self.act(Act::Report { usage, within: self.scope().names() }, None).await?)
+    }
+
     /// A task of the same owner, such as one in the message's `reference_task_ids`.
     pub async fn read_task(&self, id: &str) -> Result<Option<Task>, Error> {
         let read = || async { self.contents().resolve(self.load_task(id).await?).await };
@@ -255,7 +262,10 @@ impl Turn {
         mut on_disk: Option<OnDisk>,
     ) -> Result<(), Stopped> {
         // These lead to no commit, which is what gives room back.
-        if matches!(act, Act::Annotate(_) | Act::StartStep { .. } | Act::FailStep(_)) {
+        if matches!(
+            act,
+            Act::Annotate(_) | Act::StartStep { .. } | Act::FailStep(..) | Act::Report { .. }
+        ) {
             return self.act_at_once(act);
         }
         if matches!(act, Act::Checkpoint(_)) && !self.0.unsaved.is_empty() {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use taskkeep_core::{
     Timestamp,
-    lifecycle::{Cause, Chunk, Entry, EntryKind, Event, Phase, Record},
+    lifecycle::{Cause, Chunk, Entry, EntryKind, Event, Failure, Phase, Record, Usage},
     model::{Artifact, Message, TaskState},
 };
 
@@ -31,6 +31,9 @@ pub struct TaskView {
     /// The task that spawned it.
     #[serde(skip_serializing_if = "Option::is_none")]
     parent: Option<String>,
+    /// Its own, by model.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    usage: Vec<Usage>,
 }
 
 /// A task in a list.
@@ -96,13 +99,20 @@ enum Happened {
         name: String,
         started: Option<Timestamp>,
         finished: bool,
+        attempt: u32,
+        bytes: Option<usize>,
+        usage: Vec<Usage>,
+        /// Only an operator gets it.
+        error: Option<Failure>,
     },
+    Usage(Usage),
     Waiting {
         until: Timestamp,
     },
     /// Only an operator gets the detail.
     Error {
         detail: Option<String>,
+        traceback: Option<String>,
     },
 }
 
@@ -132,6 +142,7 @@ impl From<&Record> for TaskView {
             turn: record.turn_number(),
             attempt: record.attempt(),
             parent: record.parent().map(Into::into),
+            usage: record.usage().into(),
         }
     }
 }
@@ -163,13 +174,16 @@ impl EntryView {
                 };
                 Happened::Crashed { attempt, cause }
             }
-            EntryKind::Step { name, started, bytes, .. } => {
-                Happened::Step { name, started, finished: bytes.is_some() }
+            EntryKind::Step { name, attempt, started, bytes, usage, error } => {
+                let (finished, error) = (bytes.is_some(), error.filter(|_| for_operator));
+                Happened::Step { name, started, finished, attempt, bytes, usage, error }
             }
+            EntryKind::Usage(usage) => Happened::Usage(usage),
             EntryKind::Waiting { until } => Happened::Waiting { until },
-            EntryKind::Error { detail } => {
-                Happened::Error { detail: for_operator.then_some(detail) }
-            }
+            EntryKind::Error(failure) => Happened::Error {
+                detail: for_operator.then(|| failure.message().into()),
+                traceback: for_operator.then(|| failure.traceback().into()),
+            },
         };
         Self { at, event: after, what }
     }

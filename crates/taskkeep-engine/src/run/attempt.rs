@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{Host, seats::Reservation};
 use crate::{
-    agent::{AgentError, Queued, Turn, TurnInput},
+    agent::{AgentError, Queued, Turn, TurnInput, failure_of, panicked},
     node::Span,
 };
 
@@ -80,7 +80,7 @@ impl Attempt {
                 tokio::select! {
                     biased;
                     returned = AssertUnwindSafe(agent).catch_unwind() => {
-                        self.returned(returned.unwrap_or_else(|_| Err("the agent panicked".into())));
+                        self.returned(returned.unwrap_or_else(|payload| Err(panicked(payload))));
                         continue;
                     }
                     Some(act) = self.acts.recv() => return act,
@@ -135,7 +135,7 @@ impl Attempt {
         self.ending = Some(result.unwrap_or_else(|error| {
             tracing::error!(task = self.turn.task_id, agent, "the turn failed: {error:#}");
             let reason = "The agent ran into an error. The server's log has the cause.".into();
-            Act::End(TurnEnd::Error { reason, detail: format!("{error:#}") }, None)
+            Act::End(TurnEnd::Error { reason, failure: failure_of(&error) }, None)
         }));
     }
 

@@ -18,6 +18,7 @@ from ._content import encode
 from ._files import FileMode, Pieces, check_file_mode
 from ._link import Line, ServerError, StopReason
 from ._loop import run_loop
+from ._reports import describe
 from ._sync import Agent, is_async, take_turn
 
 _EXIT_GRACE_SECONDS = 2.0
@@ -275,7 +276,8 @@ class _Reader(asyncio.Protocol):
                     await pieces.restore(given)
                 link.end(await take_turn(self._agent, self._on_loop, given, link))
         except BaseException as error:  # even `sys.exit()` fails one task, and not its neighbours
-            link.end({"type": "fail", "parts": [{"text": "The agent hit an unexpected error."}]})
+            safe_words = [{"text": "The agent hit an unexpected error."}]
+            link.end({"type": "fail", "parts": safe_words, **describe(error)})
             if not (link.stop_reason and isinstance(error, asyncio.CancelledError)):
                 with contextlib.suppress(OSError):
                     report = traceback.format_exc()

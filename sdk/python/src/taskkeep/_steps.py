@@ -9,6 +9,7 @@ from typing import Any
 
 from ._content import well_formed
 from ._link import Line, Link
+from ._reports import describe
 from ._values import pack, unpack
 
 
@@ -48,6 +49,9 @@ class Steps:
         else:
             self._send_within(around, line)
 
+    def send_usage(self, line: Line) -> None:
+        self._send_within(self._around(), line)
+
     def refuse_inside(self, what: str) -> None:
         """For what a retry would miss, since it skips the step."""
         for step in reversed(self._around()):
@@ -77,12 +81,13 @@ class Steps:
         step.ended.set()
         await self._link.request({"type": "step", "name": step.name, **stored})
 
-    def fail(self, step: Step) -> None:
+    def fail(self, step: Step, error: BaseException | None = None) -> None:
         step.failed = True
         step.ended.set()
         # A turn that is canceled or over can send nothing. That must not hide the step's own error.
         with suppress(asyncio.CancelledError, RuntimeError):
-            self._link.send({"type": "step_failed", "name": step.name})
+            why = {} if error is None else describe(error)
+            self._link.send({"type": "step_failed", "name": step.name, **why})
 
     def abandon_the_open(self) -> None:
         """For when the agent returns without waiting for them."""
@@ -117,13 +122,13 @@ def to_store(step: Step, value: Any) -> Line:
 
 
 @contextmanager
-def inside(step: Step, on_error: Callable[[Step], object]) -> Iterator[None]:
+def inside(step: Step, on_error: Callable[[Step, BaseException], object]) -> Iterator[None]:
     """Marks the code in the block, and the tasks that it starts, as part of `step`."""
     token = STEPS_AROUND.set((*STEPS_AROUND.get(), step))
     try:
         yield
-    except BaseException:  # A time-out around one step cancels it, and the turn goes on.
-        on_error(step)
+    except BaseException as error:  # A time-out around a step cancels it, and the turn goes on.
+        on_error(step, error)
         raise
     finally:
         STEPS_AROUND.reset(token)

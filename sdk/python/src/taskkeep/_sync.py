@@ -82,6 +82,20 @@ class SyncTurn(BaseTurn):
         result: T = steps.result(step)
         return result
 
+    def usage(
+        self,
+        *,
+        model: str = "",
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """Add to the task's usage. Call it inside the step that made the call."""
+        call = self._turn.usage(
+            model=model, input_tokens=input_tokens, output_tokens=output_tokens, cost=cost
+        )
+        self._block(call)
+
     def read_task(self, task_id: str) -> Task | None:
         """A task of the same owner, with its artifacts, or None if there is none."""
         return self._block(self._turn.read_task(task_id))
@@ -106,8 +120,8 @@ class SyncTurn(BaseTurn):
         """Cancel a child, unless it has ended."""
         self._block(self._turn.cancel(child))
 
-    def _fail_step(self, step: Step) -> None:
-        self._loop.call_soon_threadsafe(self._turn._steps.fail, step)
+    def _fail_step(self, step: Step, error: BaseException) -> None:
+        self._loop.call_soon_threadsafe(self._turn._steps.fail, step, error)
 
     def _share_steps(self) -> None:
         """A thread that a step starts inherits no context, yet what it writes is that step's."""

@@ -12,6 +12,7 @@ from ._content import Content, Message, Part, Task, text_of, to_parts
 from ._files import Decoded, File, files_of, given_parts
 from ._link import Line, Link, StopReason
 from ._memory import Memory, check_last
+from ._reports import usage_line
 from ._steps import Steps, inside, to_store
 from ._values import pack, unpack
 
@@ -253,6 +254,21 @@ class Turn(BaseTurn):
                     value = await value
             await self._steps.finish(step, to_store(step, value))
         return self._steps.result(step)
+
+    async def usage(
+        self,
+        *,
+        model: str = "",
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """Add to the task's usage. Call it inside the step that made the call.
+
+        Outside a step, a report that an earlier attempt of this turn made counts once.
+        """
+        self._steps.send_usage(usage_line(model, input_tokens, output_tokens, cost))
+        await self._link.drain()
 
     async def read_task(self, task_id: str) -> Task | None:
         """A task of the same owner, with its artifacts, or None if there is none."""

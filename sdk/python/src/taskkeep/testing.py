@@ -13,6 +13,7 @@ import tempfile
 import threading
 import time
 import uuid
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -89,6 +90,8 @@ class LocalTask:
         """The text of each progress report."""
         self.artifacts: dict[str, Artifact] = {}
         self.history: list[Message] = []
+        self.usage: dict[str, dict[str, float]] = {}
+        """By model, the sums of `input_tokens`, `output_tokens` and `cost`."""
         self.checkpoint: Any = None
         self.wait_seconds: float | None = None
         """Set if the last turn ended with `wait`."""
@@ -300,10 +303,14 @@ class _LocalTurn:
         self.given = {**given, "attempt": 0, "resumed": False}
         self.output = LocalOutput(task.artifacts)
         self.memory = LocalMemory(task.memory)
+        # Reports outside any step since the checkpoint: by any attempt, and by this one.
+        self._counted: Counter[str] = Counter()
+        self._made: Counter[str] = Counter()
 
     def begin_attempt(self) -> Line:
         self.given["attempt"] += 1
         self.output.begin_attempt()
+        self._made.clear()
         self.memory = LocalMemory(self._task.memory)
         self._task._inbox.begin_attempt()
         self.given["children"] = self._task._family.begin_attempt()
@@ -324,7 +331,11 @@ class _LocalTurn:
             output.finish(line["name"], {"value": line["value"], "types": line.get("types")})
         elif line["type"] == "step_failed":
             output.fail(line["name"])
+        elif line["type"] == "usage":
+            self._report(line)
         elif line["type"] == "checkpoint":
+            self._counted -= self._made
+            self._made.clear()
             output.checkpoint()
             task.checkpoint = unpack(line["state"], line.get("types"), CHECKPOINT)
             self.given["resumed"] = True
@@ -338,6 +349,18 @@ class _LocalTurn:
             task._family.answer(line, self.given["idempotencyKey"])
         elif line["type"] == "cancel_child":
             task._family.cancel(line["child"])
+
+    def _report(self, line: Line) -> None:
+        if "steps" not in line:
+            report = repr(line)
+            self._made[report] += 1
+            if self._made[report] <= self._counted[report]:
+                return
+            self._counted[report] += 1
+        sums = self._task.usage.setdefault(line["model"], {})
+        added = {"input_tokens": "inputTokens", "output_tokens": "outputTokens", "cost": "cost"}
+        for name, field in added.items():
+            sums[name] = round(sums.get(name, 0) + line[field], 9)
 
     async def result(self, line: Line) -> Any:
         if line["type"] == "spawn":

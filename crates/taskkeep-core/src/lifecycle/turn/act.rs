@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Json, Metadata,
     blob::HasParts,
-    lifecycle::{Annotation, Birth, Cause, Chunk, Edits, Reply},
+    lifecycle::{Annotation, Birth, Cause, Chunk, Edits, Failure, Reply, Usage},
     model::{Message, Part, TaskState, metadata_weight},
 };
 
@@ -71,7 +71,14 @@ pub enum Act {
         chunks: Vec<Chunk>,
     },
     /// Gives up the step of this name. If the turn goes on, what the step wrote is taken back.
-    FailStep(String),
+    FailStep(String, Option<Failure>),
+    /// Adds to the task's usage.
+    Report {
+        /// What a call took.
+        usage: Usage,
+        /// The open steps that this happens inside.
+        within: Vec<String>,
+    },
     /// Gives all changes to memory since the last checkpoint, for the next one or the ending to commit.
     Remember {
         /// The changes.
@@ -119,7 +126,7 @@ pub enum TurnEnd {
         /// A sentence that is safe to show to the client.
         reason: String,
         /// The cause, for operators.
-        detail: String,
+        failure: Failure,
     },
     /// The attempt was cut short.
     Crash {
@@ -192,7 +199,8 @@ impl Act {
             Self::Write { chunk, .. } => chunk.artifact.weight() + metadata_weight(&chunk.metadata),
             Self::Checkpoint(state) => state.weight(),
             Self::StartStep { .. }
-            | Self::FailStep(_)
+            | Self::FailStep(..)
+            | Self::Report { .. }
             | Self::Take
             | Self::CancelChild(_)
             | Self::Delegate(_) => 0,
@@ -227,7 +235,8 @@ impl HasParts for Act {
             Self::Annotate(_)
             | Self::Checkpoint(_)
             | Self::StartStep { .. }
-            | Self::FailStep(_)
+            | Self::FailStep(..)
+            | Self::Report { .. }
             | Self::Remember { .. }
             | Self::Offer(_)
             | Self::Take

@@ -10,9 +10,6 @@ use crate::{
     model::{Message, Part, TaskState},
 };
 
-/// A traceback may be long, and is kept for as long as the task is.
-const MAX_DETAIL_BYTES: usize = 16 << 10;
-
 /// The turn as it was just before an ending that an unread message would displace.
 #[derive(Debug)]
 pub(super) struct BeforeEnding {
@@ -37,7 +34,8 @@ impl ActiveTurn {
         if has_next_turn {
             self.hand_over();
         }
-        let mut task = self.transition(now);
+        let mut task = Transition { record: &mut self.record, decision: &mut self.pending, now };
+        self.steps.cut_off(&mut task);
         match end {
             TurnEnd::Complete(parts) | TurnEnd::Reply(parts) => {
                 task.finish(TaskState::Completed, parts);
@@ -61,10 +59,9 @@ impl ActiveTurn {
                 task.entry(EntryKind::Waiting { until });
             }
             TurnEnd::Join(timeout) => task.join(timeout.map(|span| now.after(span))),
-            TurnEnd::Error { reason, mut detail } => {
+            TurnEnd::Error { reason, failure } => {
                 task.finish(TaskState::Failed, vec![Part::text(reason)]);
-                detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
-                task.entry(EntryKind::Error { detail });
+                task.entry(EntryKind::Error(failure));
             }
             TurnEnd::Crash { cause, reason } => task.crash(cause, reason, &policy),
             TurnEnd::Postpone { after, reason } => task.postpone(after, reason, &policy),

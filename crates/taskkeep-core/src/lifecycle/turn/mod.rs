@@ -6,6 +6,7 @@ mod children;
 mod end;
 mod mailbox;
 mod output;
+mod reports;
 mod saved;
 mod steps;
 mod style;
@@ -22,9 +23,9 @@ pub use self::{
     saved::{Saved, SavedStep, split_history},
     style::{FirstAct, Style},
 };
-use self::{end::BeforeEnding, output::Output, steps::Steps, undo::Undo};
+use self::{end::BeforeEnding, output::Output, reports::Reports, steps::Steps, undo::Undo};
 use super::{
-    Chunk, Decision, Edits, Effect, Event, Policy, Record, Roster, command::cannot,
+    Chunk, Decision, Edits, Effect, Event, Failure, Policy, Record, Roster, command::cannot,
     record::Transition, variable,
 };
 use crate::{
@@ -48,6 +49,7 @@ pub struct ActiveTurn {
     checkpoint: Option<Kept>,
     steps: Steps,
     undo: Undo,
+    reports: Reports,
     before_ending: Option<BeforeEnding>,
     /// The changes to memory that the next checkpoint or ending commits.
     memory: Edits,
@@ -71,6 +73,7 @@ impl ActiveTurn {
             checkpoint: None,
             steps: Steps::default(),
             undo: Undo::default(),
+            reports: Reports::default(),
             before_ending: None,
             memory: Edits::default(),
             roster: Roster::default(),
@@ -84,6 +87,7 @@ impl ActiveTurn {
         self.output = rewind.map_or_else(|| Output::new(saved.sizes.clone()), Rewind::finish);
         self.checkpoint.clone_from(&saved.checkpoint);
         self.steps = Steps::new(&saved.steps);
+        self.reports = Reports::new(saved.reports.clone());
         self.mailbox = Mailbox::new(&self.record, saved.offers.clone());
         self.roster.clone_from(&saved.roster);
     }
@@ -127,7 +131,7 @@ impl ActiveTurn {
         if matches!(act, Act::End(end, _) if end.is_orderly()) && self.record.is_running() {
             // The turn leaves these behind.
             while let Some(name) = self.steps.any_open() {
-                self.fail_step(name, now);
+                self.fail_step(name, None, now);
             }
             self.is_dirty |= !self.pending.is_empty();
         }
@@ -196,7 +200,8 @@ impl ActiveTurn {
                 self.steps.finish(&mut task, name, &value, chunks);
                 self.undo.forget(|step| self.steps.is_open(step));
             }
-            Act::FailStep(name) => self.fail_step(name, now),
+            Act::FailStep(name, error) => self.fail_step(name, error, now),
+            Act::Report { usage, within } => self.report(usage, &within, now)?,
             Act::Remember { edits, keep } => {
                 self.memory = edits.check_size(keep).map(|()| edits)?
             }
@@ -233,18 +238,19 @@ impl ActiveTurn {
         Ok(())
     }
 
-    fn fail_step(&mut self, name: String, now: Timestamp) {
+    fn fail_step(&mut self, name: String, error: Option<Failure>, now: Timestamp) {
         if self.steps.is_open(&name) {
             let mut task =
                 Transition { record: &mut self.record, decision: &mut self.pending, now };
             let written = self.undo.fail(&name);
-            self.steps.fail(&mut task, name, written);
+            self.steps.fail(&mut task, name, written, error);
         }
     }
 
     fn checkpoint(&mut self, state: Kept) {
         let changed = self.save(state) | self.commit_memory();
         self.save_mailbox();
+        self.reports.cover(&mut self.pending.effects);
         let turn = &mut self.record.progress.turn;
         (turn.baseline, turn.checkpointed) = (self.record.summary.seq, true);
         turn.progressed |= changed;

@@ -8,6 +8,7 @@ use super::{
     Kept,
     mailbox::Offers,
     output::{Baselines, Rewind, Sizes},
+    reports::Counted,
 };
 use crate::{
     Json,
@@ -31,6 +32,7 @@ pub struct Saved {
     pub roster: Roster,
     pub(super) offers: Offers,
     pub(super) sizes: Sizes,
+    pub(super) reports: Counted,
     baselines: Baselines,
 }
 
@@ -51,6 +53,7 @@ impl Saved {
     /// Reads a task's variables, given by name.
     pub fn decode(variables: &BTreeMap<String, Vec<u8>>) -> serde_json::Result<Self> {
         let (mut steps, mut roster) = (BTreeMap::new(), Roster::default());
+        let mut reports = Counted::new();
         for (name, value) in variables {
             if let Some(quoted) = name.strip_prefix(variable::STEP_VALUE) {
                 let chunks = read(variables, &format!("{}{quoted}", variable::STEP_OUTPUT))?;
@@ -63,6 +66,8 @@ impl Saved {
                 steps.insert(serde_json::from_str(quoted)?, step);
             } else if let Some(id) = name.strip_prefix(variable::CHILD) {
                 roster.0.insert(id.into(), Stored::decode(value)?);
+            } else if name.starts_with(variable::REPORT) {
+                reports.insert(name.clone(), Stored::decode(value)?);
             }
         }
         let types = read(variables, variable::CHECKPOINT_TYPES)?;
@@ -72,6 +77,7 @@ impl Saved {
             credential: variables.get(variable::CREDENTIAL).cloned(),
             steps,
             roster,
+            reports,
             offers: read(variables, variable::OFFERS)?.unwrap_or_default(),
             sizes: read(variables, variable::ARTIFACT_SIZES)?.unwrap_or_default(),
             baselines: read(variables, variable::BASELINES)?.unwrap_or_default(),

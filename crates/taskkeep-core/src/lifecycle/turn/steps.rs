@@ -9,8 +9,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Kept, SavedStep, undo::Written};
 use crate::{
     Error, ErrorKind, Timestamp,
-    lifecycle::{Chunk, Effect, EntryKind, record::Transition, variable},
+    lifecycle::{Chunk, Effect, EntryKind, Failure, Usage, record::Transition, variable},
 };
+
+/// A step that fails after this many entries keeps no traceback, so that a loop cannot fill the store.
+const ENTRIES_WITH_TRACEBACKS: u64 = 1000;
 
 #[derive(Debug, Default)]
 pub(super) struct Steps {
@@ -26,10 +29,21 @@ pub(super) struct Steps {
 struct OpenStep {
     started: Timestamp,
     output: Vec<Written>,
+    usage: Vec<Usage>,
     /// The steps that it began inside.
     within: Vec<String>,
     /// Set once one of those has failed. Its output then waits until the step is come to again.
     is_orphaned: bool,
+}
+
+impl OpenStep {
+    fn note_unfinished(self, task: &mut Transition, name: String, mut error: Option<Failure>) {
+        if task.record.entries() >= ENTRIES_WITH_TRACEBACKS {
+            error = error.map(Failure::without_traceback);
+        }
+        let (attempt, started, usage) = (task.record.attempt(), Some(self.started), self.usage);
+        task.entry(EntryKind::Step { name, attempt, started, bytes: None, usage, error });
+    }
 }
 
 impl Steps {
@@ -42,8 +56,8 @@ impl Steps {
     pub(super) fn start(&mut self, name: String, within: &[String], now: Timestamp) -> Vec<Chunk> {
         let Some(output) = self.finished.get_mut(&name).map(std::mem::take) else {
             let (is_orphaned, within) = (self.is_orphaned(within), within.to_vec());
-            self.open
-                .insert(name, OpenStep { started: now, output: Vec::new(), within, is_orphaned });
+            let (output, usage) = Default::default();
+            self.open.insert(name, OpenStep { started: now, output, usage, within, is_orphaned });
             return Vec::new();
         };
         if !output.is_empty() {
@@ -58,6 +72,11 @@ impl Steps {
 
     pub(super) fn any_open(&self) -> Option<String> {
         self.open.keys().next().cloned()
+    }
+
+    pub(super) fn usage_of_innermost(&mut self, within: &[String]) -> Option<&mut Vec<Usage>> {
+        let name = within.iter().rfind(|name| self.is_open(name))?;
+        Some(&mut self.open.get_mut(name)?.usage)
     }
 
     pub(super) fn is_orphaned(&self, within: &[String]) -> bool {
@@ -83,7 +102,8 @@ impl Steps {
         Kept { value, types }: &Kept,
         reported: Vec<Chunk>,
     ) {
-        let open = self.open.remove(&name);
+        let mut open = self.open.remove(&name);
+        let usage = open.as_mut().map(|step| std::mem::take(&mut step.usage)).unwrap_or_default();
         let started = open.as_ref().map(|step| step.started);
         let is_owed = open.as_ref().is_some_and(|step| step.is_orphaned);
         let output = match open.filter(|_| reported.is_empty()) {
@@ -101,13 +121,19 @@ impl Steps {
         if self.finished.insert(name.clone(), if is_owed { output } else { Vec::new() }).is_none() {
             task.turn().progressed = true;
             let (attempt, bytes) = (task.record.attempt(), Some(value.text().len()));
-            task.entry(EntryKind::Step { name, attempt, started, bytes });
+            task.entry(EntryKind::Step { name, attempt, started, bytes, usage, error: None });
         }
     }
 
     /// `taken_back` is what it wrote. Each finished step inside it owes its share of that again.
-    pub(super) fn fail(&mut self, task: &mut Transition, name: String, taken_back: Vec<Written>) {
-        let started = self.open.remove(&name).map(|step| step.started);
+    pub(super) fn fail(
+        &mut self,
+        task: &mut Transition,
+        name: String,
+        taken_back: Vec<Written>,
+        error: Option<Failure>,
+    ) {
+        let Some(step) = self.open.remove(&name) else { return };
         for other in self.open.values_mut() {
             if other.within.contains(&name) {
                 other.is_orphaned = true;
@@ -123,8 +149,14 @@ impl Steps {
                 }
             }
         }
-        let attempt = task.record.attempt();
-        task.entry(EntryKind::Step { name, attempt, started, bytes: None });
+        step.note_unfinished(task, name, error);
+    }
+
+    /// Notes the steps that are open when an attempt breaks off. Their output stays as it is.
+    pub(super) fn cut_off(&mut self, task: &mut Transition) {
+        for (name, step) in std::mem::take(&mut self.open) {
+            step.note_unfinished(task, name, None);
+        }
     }
 
     /// Lets a checkpoint cover the output so far, unless some of that is an open step's.

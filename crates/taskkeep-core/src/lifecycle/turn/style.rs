@@ -52,7 +52,7 @@ impl Style {
             act = Act::End(TurnEnd::Fail(vec![Part::text(refusal.message)]), None);
         }
         match (self, act) {
-            (_, act @ (Act::Annotate(_) | Act::StartStep { .. } | Act::FailStep(_) | Act::Remember { .. } | Act::Take)) => FirstAct::Undecided(act),
+            (_, act @ (Act::Annotate(_) | Act::StartStep { .. } | Act::FailStep(..) | Act::Report { .. } | Act::Remember { .. } | Act::Take)) => FirstAct::Undecided(act),
             (_, Act::End(TurnEnd::Reply(parts), _)) if parts.is_empty() => {
                 refuse(ErrorKind::InvalidAgentResponse, "The agent's reply has no parts.".into())
             }

@@ -9,7 +9,8 @@ use taskkeep_core::{
     blob::write_json,
     from_json,
     lifecycle::{
-        Act, Chunk, Conversation, Edit, Edits, Kept, Remembered, StopReason, Style, TurnEnd,
+        Act, Chunk, Conversation, Edit, Edits, Failure, Kept, Remembered, StopReason, Style,
+        TurnEnd, Usage,
     },
     model::{AgentCard, Artifact, Message, Part, Task},
 };
@@ -21,7 +22,7 @@ use crate::{
 
 pub(super) const VERSION: u64 = 1;
 
-const TYPES: [&str; 25] = [
+const TYPES: [&str; 26] = [
     "ready",
     "pong",
     "status",
@@ -30,6 +31,7 @@ const TYPES: [&str; 25] = [
     "step_start",
     "step",
     "step_failed",
+    "usage",
     "read",
     "remember",
     "forget",
@@ -235,6 +237,8 @@ struct Fields {
     agent: Option<String>,
     child: Option<String>,
     schema: Option<Json>,
+    error: Option<String>,
+    traceback: Option<String>,
 }
 
 impl FromAgent {
@@ -261,6 +265,7 @@ impl FromAgent {
         let step = || name.ok_or_else(|| needs("a `name` of at most 256 bytes"));
         let request = || fields.request.clone().ok_or_else(|| needs("`request`"));
         let child = || fields.child.ok_or_else(|| needs("`child`"));
+        let failure = || Some(Failure::new(&fields.error?, &fields.traceback.unwrap_or_default()));
         let ending = match kind {
             "status" => {
                 return Ok(Self::Act(
@@ -282,7 +287,12 @@ impl FromAgent {
                 return Ok(Self::Act(Act::Checkpoint(kept(fields.state)), fields.request));
             }
             "step_start" => return Ok(Self::Act(Act::StartStep { name: step()?, within }, None)),
-            "step_failed" => return Ok(Self::Act(Act::FailStep(step()?), None)),
+            "step_failed" => return Ok(Self::Act(Act::FailStep(step()?, failure()), None)),
+            "usage" => {
+                let usage: Usage = from_json(line).map_err(|error| error.message)?;
+                usage.check().map_err(|error| error.message)?;
+                return Ok(Self::Act(Act::Report { usage, within }, None));
+            }
             "step" => {
                 let value = kept(fields.value);
                 let chunks = fields.chunks.into_iter().flatten().map(Into::into).collect();
@@ -347,7 +357,16 @@ impl FromAgent {
                     after => Ending::retry_after(reason, span(after, "after")?),
                 }));
             }
-            "fail" => TurnEnd::Fail(parts),
+            "fail" => match failure() {
+                None => TurnEnd::Fail(parts),
+                Some(failure) => {
+                    let reason = parts.iter().find_map(Part::as_text);
+                    TurnEnd::Error {
+                        reason: reason.unwrap_or("The agent hit an error.").into(),
+                        failure,
+                    }
+                }
+            },
             "wait" => TurnEnd::Wait(span(fields.seconds, "seconds")?),
             // It only counts if no cancel was sent, and then the agent has left its work undone.
             "stopped" => {

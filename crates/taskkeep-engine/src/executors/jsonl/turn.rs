@@ -13,7 +13,7 @@ use futures_util::{
 };
 use taskkeep_core::{
     Error, ErrorKind, Json,
-    lifecycle::{Act, StopReason, TurnEnd},
+    lifecycle::{Act, Failure, StopReason, TurnEnd},
 };
 use taskkeep_store::offload::sized;
 use tokio::sync::{mpsc, oneshot};
@@ -112,7 +112,8 @@ impl ProcessTurn {
                     let reason = format!(
                         "The agent sent a malformed `{kind}`. The server's log has the cause."
                     );
-                    return Ok(Ending::new(TurnEnd::Error { reason, detail }));
+                    let failure = Failure::new(&detail, "");
+                    return Ok(Ending::new(TurnEnd::Error { reason, failure }));
                 }
             };
             let reply = |request, answer| respond(worker, id, turn, request, answer).boxed();
