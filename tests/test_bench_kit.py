@@ -7,8 +7,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from xml.etree import ElementTree
 
 import pytest
+from a2a.types import SendMessageResponse
+from google.protobuf.json_format import ParseDict
 
-from kit import Fault, chart, load, rpc, standings
+from kit import Fault, chart, grpc, load, rpc, standings, targets, tokens
 
 
 def artifact(*chunks):
@@ -96,21 +98,67 @@ def rounds(*values, **more):
     return [{"value": value, "tried": 1, "bad": 0, **more} for value in values]
 
 
+def verdicts(**samples):
+    results = {"samples": {row.replace("_", "-"): each for row, each in samples.items()}}
+    found = [(each.measure(results)[0], each.verdict(results)) for each in targets.TARGETS]
+    return [(round(figure, 3), verdict) for figure, verdict in found if figure]
+
+
 def test_ratios_favour_the_faster_server_and_meet_a_peer_at_its_best():
     sends = {
         "taskkeep": rounds(900, 1200, 9000),
         "lf-memory": rounds(500, 600, 700, fresh=2400),
         "protocol-sqlite": rounds(100, 100, 100),
     }
-    chunks = {"taskkeep": rounds(0.2), "protocol-sqlite": rounds(3.2)}
-    results = {"machine": {"cores": 2}, "samples": {"send-64": sends}}
-    assert ElementTree.fromstring(chart.svg(results)).findall(".//{*}text")[-4].text == "100"
-    results["samples"]["chunks-10k"] = chunks
-    ratios = [target.ratio(results, target.ours) for target in standings.TARGETS]
-    assert [ratio for ratio in ratios if ratio] == [12, 0.5, 16]
-    assert standings.passed(results)
+    assert verdicts(send_64=sends) == [(0.5, "SHORT"), (12, "must met")]
+    chunks = {"taskkeep-python": rounds(0.05), "release-python": rounds(0.35)}
+    assert verdicts(chunks_10k=chunks) == [(7, "goal 6 met")]
 
-    chunks["taskkeep"] = rounds(0.2, bad=1)
-    assert not standings.passed(results)
-    chunks["taskkeep"] = rounds(0.3)
-    assert not standings.passed(results)
+
+def test_steps_are_set_against_the_best_engine_in_their_language():
+    steps = {
+        "taskkeep-python": rounds(1000),
+        "restate-python": rounds(200),
+        "dbos-python": rounds(300),
+        "restate-typescript": rounds(900),
+    }
+    assert verdicts(steps_64=steps) == [(3.333, "SHORT")]
+    results = {"machine": {"cores": 2}, "samples": {"steps-64": steps}}
+    assert not targets.met(results)
+    shown = [each.text for each in ElementTree.fromstring(chart.svg(results)).findall(".//{*}text")]
+    assert shown[shown.index("DBOS 3.9.0, Python") + 1] == "300"
+
+
+def test_bytes_and_delays_must_be_low():
+    many = {"taskkeep": rounds(0.01), "release": rounds(0.05)}
+    few = {"taskkeep": rounds(0.01, bytes=601)}
+    assert verdicts(tokens_200=few, tokens_1000=many) == [(601, "SHORT"), (0.2, "must met")]
+
+
+def test_a_bad_reply_counts_against_taskkeep_alone():
+    sends = {"taskkeep": rounds(900), "lf-memory": rounds(500, bad=1)}
+    assert standings.faultless({"samples": {"send-64": sends}})
+    sends["taskkeep"] = rounds(900, bad=1)
+    assert not standings.faultless({"samples": {"send-64": sends}})
+
+
+def test_a_token_is_timed_by_its_last_byte_across_the_wrap_of_its_clock():
+    blocks = [(6.6, b'"text":"fffe" "text":"00'), (6.7, b'020003"'), (6.8, rpc.COMPLETED.encode())]
+    assert tokens.timed(blocks, 6.5, 3) == [(6.5534, 6.6), (6.5538, 6.7), (6.5539, 6.7)]
+    with pytest.raises(Fault, match="3 of 4 tokens"):
+        tokens.timed(blocks, 6.5, 4)
+    with pytest.raises(Fault, match="out of order"):
+        tokens.timed([(6.6, b'"text":"00030002"'), blocks[-1]], 6.5, 2)
+
+
+@pytest.mark.parametrize(
+    ("reply", "done"),
+    [
+        (task(rpc.COMPLETED, artifact(*range(9))), True),
+        (task(rpc.COMPLETED), False),
+        (task(rpc.WORKING, artifact(0)), False),
+    ],
+)
+def test_the_grpc_load_reads_a_reply_as_the_official_types_write_it(reply, done):
+    response = ParseDict({"task": json.loads(json.dumps(reply))}, SendMessageResponse())
+    assert grpc.is_done(bytes(5) + response.SerializeToString()) is done

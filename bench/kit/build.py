@@ -10,13 +10,15 @@ from pathlib import Path
 from . import ROOT, Fault
 from .cli import progress, require
 
+_PIP = [[sys.executable, "-m", "venv", "."], ["bin/pip", "install", "-q", "-r", "requirements.txt"]]
+# An install script of Restate's dependencies reports the install.
+_NPM = ["npm", "install", "--no-audit", "--no-fund", "--ignore-scripts"]
+_CONDA = ["micromamba", "create", "-qy", "-p", "./conda", "-c", "conda-forge"]
 _PEER_STEPS = {
     "rust": [["cargo", "build", "--release", "--locked", "--target-dir", "target"]],
-    "python": [
-        [sys.executable, "-m", "venv", "."],
-        ["bin/pip", "install", "--quiet", "-r", "requirements.txt"],
-    ],
-    "node": [["npm", "install", "--no-audit", "--no-fund"]],
+    "python": _PIP,
+    "node": [_NPM],
+    "engines": [*_PIP, _NPM, [*_CONDA, "temporalio-cli=1.7.0", "nodejs=24"]],
 }
 
 

@@ -7,8 +7,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import Fault
-from .rpc import COMPLETED, PAUSED
+from . import Fault, calls
+from .rpc import COMPLETED, PAUSED, posting
 
 CONNECTIONS = 64
 _SCRIPT = Path(__file__).with_name("load.lua")
@@ -37,7 +37,7 @@ class Load:
 
 def send(url: str, connections: int, seconds: int) -> Load:
     """Blocking sends with new message ids, for a time."""
-    return _wrk(url, connections, seconds, [COMPLETED, 0, 0, "send", "hello"])
+    return repeat(url, [calls.send("hello")], connections, seconds)
 
 
 def fill(
@@ -54,15 +54,18 @@ def fill(
     One more for each connection may be under way at the end.
     """
     state, text = (PAUSED, "ask") if paused else (COMPLETED, "hello")
-    arguments = [state, count, ids, "send", text, *([context] if context else [])]
-    return _wrk(url, CONNECTIONS, seconds, arguments)
+    call = calls.send(text, state, **({"contextId": context} if context else {}))
+    return repeat(url, [call], CONNECTIONS, seconds, count, ids)
 
 
-def get(url: str, ids: list[str], connections: int, seconds: int) -> Load:
-    """GetTask of completed tasks, drawn at random from `ids`."""
-    with tempfile.NamedTemporaryFile("w") as file:
-        print(*ids, sep="\n", file=file, flush=True)
-        return _wrk(url, connections, seconds, [COMPLETED, 0, 0, "get", file.name])
+def repeat(
+    url: str, among: list[calls.Call], connections: int, seconds: int, count: int = 0, ids: int = 0
+) -> Load:
+    """Makes calls drawn at random, which all have the same marks. A `count` ends it early."""
+    with tempfile.NamedTemporaryFile() as file:
+        file.writelines(posting(url, call.path, call.body, call.headers) + b"\0" for call in among)
+        file.flush()
+        return _wrk(url, connections, seconds, [count, ids, file.name, *among[0].marks])
 
 
 def _wrk(url: str, connections: int, seconds: int, arguments: list[object]) -> Load:

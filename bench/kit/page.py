@@ -19,6 +19,8 @@ def number(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
+    if 0 < seconds < 1e-4:
+        return f"{number(seconds * 1e6)} µs"
     return f"{number(seconds)} s" if seconds >= 1 else f"{number(seconds * 1000)} ms"
 
 

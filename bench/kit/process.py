@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,21 +16,27 @@ from urllib.parse import urlsplit
 from . import ROOT, Fault
 
 PATIENCE = 120
+_SETTINGS = ("TASKKEEP_", "OTEL_", "RUST_LOG", "RESTATE_", "DBOS_", "TEMPORAL_", "LANGSMITH_")
 
 
 class Process:
-    """Runs a command that prints `listening on URL`. Leaving its `with` block kills it."""
+    """Runs a command, and unless given its `url` waits for `listening on URL` in its output.
+
+    Leaving its `with` block kills it.
+    """
 
     def __init__(
-        self, command: Sequence[str | Path], folder: Path, env: Mapping[str, str] | None = None
+        self,
+        command: Sequence[str | Path],
+        folder: Path,
+        env: Mapping[str, str] | None = None,
+        url: str = "",
     ) -> None:
         # The caller's own settings must not reach a server that is measured with the defaults.
         inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("TASKKEEP_", "OTEL_", "RUST_LOG"))
+            name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)
         }
-        self.url = ""
+        self.url = url
         self.log: deque[str] = deque(maxlen=20)
         self._settled = threading.Event()
         self.began = time.perf_counter()
@@ -46,7 +52,7 @@ class Process:
         )
         try:
             threading.Thread(target=self._read_log, daemon=True).start()
-            self._settled.wait(PATIENCE)
+            self._settled.wait(0 if url else PATIENCE)
             if not self.url:
                 raise Fault(f"{command[0]} did not start:\n{''.join(self.log)}")
         except BaseException:
@@ -69,6 +75,10 @@ class Process:
         if not found:
             raise Fault(f"The server has exited:\n{''.join(self.log)}")
         return int(found[1]) * 1024
+
+    @property
+    def exited(self) -> bool:
+        return self._child.poll() is not None
 
     @property
     def pid(self) -> int:
@@ -110,6 +120,15 @@ class Process:
         self.kill()
 
 
+def wait_for(condition: Callable[[], object], *needed: Process) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline or any(each.exited for each in needed):
+            logs = "".join(line for each in needed for line in each.log)
+            raise Fault(f"A process exited, or {PATIENCE} s passed:\n{logs}")
+        time.sleep(0.005)
+
+
 def bench_server(
     binaries: Path, folder: Path, style: str = "task", store: str = "tasks.db"
 ) -> Process:
@@ -132,6 +151,20 @@ def python_server(
         folder,
         {"PYTHONPATH": str(ROOT / "sdk/python/src")},
     )
+
+
+def configured_server(
+    binaries: Path,
+    folder: Path,
+    config: str,
+    checkout: Path = ROOT,
+    env: Mapping[str, str] | None = None,
+) -> Process:
+    """taskkeep with that `taskkeep.toml`, and its store in `folder`."""
+    folder.mkdir(exist_ok=True)
+    (folder / "taskkeep.toml").write_text(config)
+    serve = [str(binaries / "taskkeep"), "serve", "--listen", "127.0.0.1:0"]
+    return Process(serve, folder, {"PYTHONPATH": str(checkout / "sdk/python/src"), **(env or {})})
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import json
 import socket
 import time
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import cast
 from urllib.parse import urlsplit
@@ -16,7 +17,8 @@ from .process import PATIENCE
 COMPLETED = "TASK_STATE_COMPLETED"
 WORKING = "TASK_STATE_WORKING"
 PAUSED = "TASK_STATE_INPUT_REQUIRED"
-_HEADERS = {"Content-Type": "application/json", "A2A-Version": "1.0"}
+VERSION = {"A2A-Version": "1.0"}
+_JSON = {"Content-Type": "application/json"}
 
 
 class TooSlow(Fault):
@@ -39,8 +41,8 @@ def expect_state(task: Json, state: str) -> Json:
     return task
 
 
-def _body(method: str, params: Json) -> bytes:
-    return json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).encode()
+def envelope(method: str, params: Json) -> Json:
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
 
 
 def result_of(reply: bytes) -> Json:
@@ -58,29 +60,42 @@ class Client:
         self._connection = http.client.HTTPConnection(urlsplit(url).netloc, timeout=PATIENCE)
         self.seconds = 0.0
 
-    def call(self, method: str, **params: object) -> Json:
-        body = _body(method, params)
+    def post(self, path: str, value: object) -> bytes:
+        body = json.dumps(value).encode()
         began = time.perf_counter()
         try:
-            self._connection.request("POST", "/", body, _HEADERS)
-            reply = self._connection.getresponse().read()
+            self._connection.request("POST", path, body, _JSON | VERSION)
+            response = self._connection.getresponse()
+            reply = response.read()
         except (OSError, http.client.HTTPException) as error:
-            raise Fault(f"{method} got no reply: {error!r}") from error
+            raise Fault(f"POST {path} got no reply: {error!r}") from error
         self.seconds = time.perf_counter() - began
-        return result_of(reply)
+        if response.status >= 300:
+            raise Fault(f"the server answered {response.status}: {reply[:300]!r}")
+        return reply
+
+    def call(self, method: str, **params: object) -> Json:
+        return result_of(self.post("/", envelope(method, params)))
+
+    def job(self, path: str, text: str) -> None:
+        """An engine's job, which must give `text` back."""
+        if (reply := self.post(path, text)) != json.dumps(text).encode():
+            raise Fault(f"expected {text!r}, and got {reply[:300]!r}")
 
     def send(self, text: str, state: str = COMPLETED, **fields: object) -> Json:
         """A blocking send, which must end in `state`."""
         result = self.call("SendMessage", message=message(text, **fields))
         return expect_state(result.get("task", result), state)
 
-    def echo(self) -> Json:
-        """Checks in full that the agent echoes a message as one artifact."""
-        text = str(uuid.uuid4())
-        task = self.send(text)
+    def work(self, text: str, **fields: object) -> Json:
+        """Checks in full that the agent gives `text` back as one artifact."""
+        task = self.send(text, COMPLETED, **fields)
         if len(task.get("artifacts", [])) != 1 or text_of(task) != text:
             raise Fault(f"expected one artifact that says {text}, and got {task}")
         return task
+
+    def echo(self) -> Json:
+        return self.work(str(uuid.uuid4()))
 
     def __enter__(self) -> "Client":
         return self
@@ -89,12 +104,17 @@ class Client:
         self._connection.close()
 
 
-def request(url: str, method: str, **params: object) -> bytes:
-    """A whole HTTP request, after whose reply the server closes the connection."""
-    body = _body(method, params)
-    headers = {**_HEADERS, "Host": urlsplit(url).netloc, "Content-Length": len(body)}
+def posting(url: str, path: str, value: object, headers: Mapping[str, str]) -> bytes:
+    """A whole HTTP request."""
+    body = json.dumps(value, separators=(",", ":")).encode()
+    headers = {**_JSON, **headers, "Host": urlsplit(url).netloc, "Content-Length": str(len(body))}
     head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
-    return f"POST / HTTP/1.1\r\n{head}Connection: close\r\n\r\n".encode() + body
+    return f"POST {path} HTTP/1.1\r\n{head}\r\n".encode() + body
+
+
+def request(url: str, method: str, **params: object) -> bytes:
+    """A whole call, after whose reply the server closes the connection."""
+    return posting(url, "/", envelope(method, params), {**VERSION, "Connection": "close"})
 
 
 def connect(url: str) -> socket.socket:

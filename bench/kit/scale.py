@@ -64,7 +64,8 @@ def main() -> int:
         print("\nThe targets are for the full size. At this one, fixed costs weigh more.")
     if options.publish:
         _require_all(list(results["checks"]), results["shrink"])
-        page.publish("scale", report)
+        facts = page.table(head[:3], [figure.line()[:3] for figure in figures])
+        page.publish("scale", f"{page.describe(results['machine'])}\n\n{facts}")
         cli.save(results, ROOT / "bench/results/scale.json")
     return 1 if any(figure.met is False for figure in figures) else 0
 

@@ -9,19 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from . import ROOT, Fault, Json, page, rpc
 from .cli import progress
 from .figure import Figure, Setting, against, memory
-from .process import PATIENCE, Process
+from .process import PATIENCE, Process, configured_server
 
 SENDERS, SAMPLES = 8, 41
 
 
 def _start(setting: Setting, name: str) -> Process:
-    folder = setting.folder / name
-    folder.mkdir(exist_ok=True)
     command = json.dumps([sys.executable, str(ROOT / "bench/team_agent.py")])
     config = f'[[agent]]\nname = "team"\nprotocol = "jsonl"\ncommand = {command}'
-    (folder / "taskkeep.toml").write_text(config)
-    serve = [str(setting.binaries / "taskkeep"), "serve", "--listen", "127.0.0.1:0"]
-    return Process(serve, folder, {"PYTHONPATH": str(ROOT / "sdk/python/src")})
+    return configured_server(setting.binaries, setting.folder / name, config)
 
 
 def _begin(client: rpc.Client, text: str, **fields: object) -> Json:

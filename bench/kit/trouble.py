@@ -1,13 +1,9 @@
 """The checks on what a fault costs others: a turn that kills its process, and slow webhooks."""
 
-import json
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from . import ROOT, Fault, page, rpc
+from . import ROOT, Fault, page, rpc, stub
 from .figure import Figure, Setting, against
 from .process import PATIENCE, Process, python_server
 
@@ -50,38 +46,9 @@ def poison(setting: Setting) -> Iterator[Figure]:
     yield Figure("Extra processes meanwhile", str(most - 1), target="at most 4", met=most <= 5)
 
 
-@contextmanager
-def _receiver(seconds: float) -> Iterator[tuple[str, list[float]]]:
-    """The URL of a receiver that takes that long, and when it was told of each ending."""
-    endings: list[float] = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            if (
-                json.loads(body).get("statusUpdate", {}).get("status", {}).get("state")
-                == rpc.COMPLETED
-            ):
-                endings.append(time.perf_counter())
-            time.sleep(seconds)
-            self.send_response_only(204)
-            self.end_headers()
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 128
-
-        def handle_error(self, request: object, client_address: object) -> None:
-            """The sender is killed in the middle of calls."""
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/", endings
-        server.shutdown()
-
-
 def webhooks(setting: Setting) -> Iterator[Figure]:
     count, seconds = setting.scaled(5000), 10 / setting.shrink
-    with _receiver(2) as (url, _), _start(setting, "waiting") as server:
+    with stub.webhook(2) as (url, _), _start(setting, "waiting") as server:
         with rpc.Client(server.url) as client:
             for _number in range(count):
                 _begin(client, "hello", url)
@@ -93,7 +60,7 @@ def webhooks(setting: Setting) -> Iterator[Figure]:
     yield against(work, [used], [seconds], page.duration, at_most=0.05)
 
     tokens = setting.scaled(300)
-    with _receiver(0.1) as (url, endings), _start(setting, "slow") as server:
+    with stub.webhook(0.1) as (url, endings), _start(setting, "slow") as server:
         configuration = {"taskPushNotificationConfig": {"url": url}}
         with rpc.Client(server.url) as client:
             message = rpc.message(f"tokens {tokens} 0.02")
