@@ -1,16 +1,17 @@
-//! Starts and stops the engine.
+//! Starts, reloads and stops the engine.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use taskkeep_core::{Error, model::Task};
-use taskkeep_store::{Lane, Store, StoreError};
+use taskkeep_store::{Lane, Store};
+use tokio_util::task::TaskTracker;
 
 use crate::{
     agent::AgentSpec,
-    inspect::Inspector,
+    inspect::{Inspector, Viewer},
     node::{Node, Tab},
     read::Contents,
-    run::{Host, cluster, courier, dispatch},
+    run::{Host, Hosts, cluster, courier, dispatch},
     service::Service,
     settings::{Keys, Settings, StartError},
     webhooks::Sender,
@@ -19,12 +20,24 @@ use crate::{
 /// How long interrupted turns get to record that, and to stop their processes.
 const HALT_TIME: Duration = Duration::from_secs(8);
 
-/// Runs agents over a store. Dropping it stops them at once, as a crash would.
+/// Runs agents over a store. Its agents and settings never change: a reload makes a successor.
+/// Dropping the last of a line stops the agents at once, as a crash would.
 pub struct Engine {
     node: Arc<Node>,
+    lasting: Arc<Lasting>,
+    settings: Settings,
     hosts: Vec<Arc<Host>>,
     services: Vec<Arc<Service>>,
+    webhook_client: reqwest::Client,
+}
+
+/// What an engine shares with its successors.
+struct Lasting {
+    node: Arc<Node>,
     webhooks: Arc<Sender>,
+    hosts: Arc<Hosts>,
+    /// The hosts that have been replaced, until their processes have ended.
+    retiring: TaskTracker,
 }
 
 impl Engine {
@@ -35,33 +48,20 @@ impl Engine {
         settings: Settings,
         mut agents: Vec<AgentSpec>,
     ) -> Result<Self, StartError> {
-        for (position, agent) in agents.iter().enumerate() {
-            AgentSpec::check_name(&agent.name).map_err(StartError::Setup)?;
-            if agents[..position].iter().any(|earlier| earlier.name == agent.name) {
-                let name = &agent.name;
-                return Err(StartError::Setup(format!(
-                    "two agents are named {name:?}; rename one"
-                )));
-            }
-        }
-        agents.iter_mut().try_for_each(AgentSpec::reconcile).map_err(StartError::Setup)?;
-        agents.sort_by_key(|agent| agent.internal);
+        AgentSpec::check_all(&mut agents).map_err(StartError::Setup)?;
         let fingerprint = keys.fingerprint.to_vec();
         if store.setting("secret fingerprint", fingerprint, settings.accept_new_secret).await?
             != keys.fingerprint
         {
             return Err(StartError::WrongSecret);
         }
-        let node = Arc::new(Node::new(store, keys, settings));
-        node.agents
-            .get_or_init(|| agents.iter().map(|it| (it.name.clone(), it.keeps_lines())).collect());
-        let webhooks = Sender::new(node.clone())?;
-        let hosts: Vec<_> =
-            agents.into_iter().map(|agent| Host::new(node.clone(), agent)).collect();
-        for host in &hosts {
-            node.spawn(dispatch::turns(host.clone()));
-            node.spawn(dispatch::deadlines(host.clone()));
-        }
+        let client = Sender::client(&settings.push)?;
+        let node = Arc::new(Node::new(store, keys, settings.clone()));
+        let (webhooks, hosts) = (Sender::new(node.clone(), client.clone()), Arc::default());
+        let lasting = Lasting { node: node.clone(), webhooks, hosts, retiring: TaskTracker::new() };
+        let engine = Self::new(lasting.into(), settings, agents, client, &[]);
+        engine.take_over();
+        let Lasting { webhooks, hosts, .. } = &*engine.lasting;
         node.spawn(webhooks.clone().run());
         node.spawn(courier::run(node.clone(), hosts.clone()));
         if let Some(lease) = node.store.lease() {
@@ -69,15 +69,78 @@ impl Engine {
             node.spawn(cluster::follow_other_nodes(node.clone(), hosts.clone()));
             node.spawn(cluster::sweep_uploads(node.clone()));
         }
-        let services = hosts.iter().cloned().map(Service::new).collect();
-        let engine = Self { node, hosts, services, webhooks };
-        #[cfg(feature = "schedules")]
-        for host in &engine.hosts {
+        Ok(engine)
+    }
+
+    /// An engine that can take this one's place, and does nothing until [`Self::take_over`]. The
+    /// memory budget and the clock stay as they are.
+    pub fn successor(
+        &self,
+        settings: Settings,
+        mut agents: Vec<AgentSpec>,
+    ) -> Result<Self, StartError> {
+        AgentSpec::check_all(&mut agents).map_err(StartError::Setup)?;
+        let client = Sender::client(&settings.push)?;
+        let Settings { memory, clock, .. } = self.settings.clone();
+        let settings = Settings { memory, clock, ..settings };
+        Ok(Self::new(self.lasting.clone(), settings, agents, client, &self.services))
+    }
+
+    fn new(
+        lasting: Arc<Lasting>,
+        settings: Settings,
+        mut agents: Vec<AgentSpec>,
+        webhook_client: reqwest::Client,
+        earlier: &[Arc<Service>],
+    ) -> Self {
+        agents.sort_by_key(|agent| agent.internal);
+        let node = lasting.node.clone();
+        let hosts: Vec<_> =
+            agents.into_iter().map(|agent| Host::new(node.clone(), agent)).collect();
+        let service = |host: &Arc<Host>| {
+            let earlier = earlier.iter().find(|it| host.spec.has_name(&it.spec().name));
+            Service::new(host.clone(), earlier)
+        };
+        let services = hosts.iter().map(service).collect();
+        Self { node, lasting, settings, hosts, services, webhook_client }
+    }
+
+    /// Takes every new turn from now on. The former agents finish the turns that they have, and
+    /// the former engine's requests go on.
+    pub fn take_over(&self) {
+        let Lasting { node, webhooks, hosts, retiring } = &*self.lasting;
+        node.settings.store(self.settings.clone().into());
+        webhooks.replace_client(self.webhook_client.clone());
+        let specs = self.hosts.iter().map(|host| &host.spec);
+        let names = specs.flat_map(|it| it.names().map(|name| (name.into(), it.keeps_lines())));
+        node.agents.store(Arc::new(names.collect()));
+        for former in hosts.0.swap(self.hosts.clone().into()).iter() {
+            retiring.spawn(former.clone().retire(hosts.named(&former.spec.name)));
+        }
+        for host in &self.hosts {
+            node.spawn(dispatch::turns(host.clone()));
+            node.spawn(dispatch::deadlines(host.clone()));
+            #[cfg(feature = "schedules")]
             for schedule in &host.spec.schedules {
-                crate::run::schedule::start(host.clone(), schedule.clone()).await?;
+                crate::run::schedule::start(host.clone(), schedule.clone());
             }
         }
-        Ok(engine)
+    }
+
+    /// The agents that this engine lacks, each with how many unfinished tasks the store has of it.
+    pub async fn stranded(&self) -> Result<BTreeMap<String, u64>, Error> {
+        let mut stranded = BTreeMap::new();
+        for tally in self.inspector().counts(Viewer::Operator).await? {
+            if !tally.state.is_terminal() && self.service(&tally.agent).is_none() {
+                *stranded.entry(tally.agent).or_default() += tally.tasks;
+            }
+        }
+        Ok(stranded)
+    }
+
+    /// The operations of the agent that has, or had, that name. It may be an internal one.
+    pub fn service(&self, name: &str) -> Option<&Arc<Service>> {
+        self.services.iter().find(|service| service.spec().has_name(name))
     }
 
     /// The operations of each agent that clients may call, in the order that the agents were given.
@@ -120,11 +183,6 @@ impl Engine {
         }
     }
 
-    /// Resolves, with the cause, if the store stops taking writes until it is opened again.
-    pub async fn store_breaks(&self) -> StoreError {
-        self.node.store.breaks().await
-    }
-
     /// The keys.
     pub fn keys(&self) -> &Keys {
         &self.node.keys
@@ -132,13 +190,13 @@ impl Engine {
 
     /// The settings.
     pub fn settings(&self) -> &Settings {
-        &self.node.settings
+        &self.settings
     }
 
     /// Names a format whose webhooks get the whole Task, as `write` gives it, for each new status.
     /// Their calls wait until it has been added.
     pub fn add_webhook_format(&self, name: &'static str, write: fn(&Task) -> String) {
-        self.webhooks.add_format(name, write);
+        self.lasting.webhooks.add_format(name, write);
     }
 
     /// Takes no more work, and gives running turns `grace` to end. Those that do not are treated
@@ -150,20 +208,26 @@ impl Engine {
         let _ = tokio::time::timeout(grace, node.turns.wait()).await;
         node.halting.cancel();
         let _ = tokio::time::timeout(HALT_TIME, node.turns.wait()).await;
-        self.stop();
-        futures_util::future::join_all(self.hosts.iter().map(|host| host.spec.executor.close()))
-            .await;
+        self.lasting.stop();
+        let Lasting { hosts, retiring, .. } = &*self.lasting;
+        for host in hosts.0.load().iter() {
+            retiring.spawn(host.clone().retire(None));
+        }
+        retiring.close();
+        retiring.wait().await;
     }
 
     /// Stops at once, as a crash would, and returns when nothing of the engine runs any more.
     pub async fn kill(&self) {
-        self.stop();
+        self.lasting.stop();
         for tasks in [&self.node.turns, &self.node.background] {
             tasks.close();
             tasks.wait().await;
         }
     }
+}
 
+impl Lasting {
     fn stop(&self) {
         self.node.closing.cancel();
         self.node.stopped.cancel();
@@ -171,7 +235,7 @@ impl Engine {
     }
 }
 
-impl Drop for Engine {
+impl Drop for Lasting {
     fn drop(&mut self) {
         self.stop();
     }

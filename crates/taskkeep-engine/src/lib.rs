@@ -22,7 +22,7 @@ pub use agent::{
     executor,
 };
 pub use engine::Engine;
-pub use executors::{Program, remembering_ready};
+pub use executors::{IfBroken, Program, remembering_ready};
 pub use inspect::{Inspector, ListedTask, TaskView, Timeline, Viewer};
 pub use node::{Share, Span, Tab};
 pub use read::{Body, Contents, Context, Events, TextForm};

@@ -35,6 +35,6 @@ pub use config::{
     Tls,
 };
 pub use console::console_log;
-pub use listen::{Listener, bind};
-pub use router::router;
+pub use listen::{Listener, Switch, bind};
+pub use router::{Site, router};
 pub use telemetry::record_metrics;

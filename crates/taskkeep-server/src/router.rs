@@ -28,19 +28,38 @@ use crate::{
 /// Every path of the server, for all of `engine`'s agents. It may be nested under a prefix, which
 /// gRPC's paths cannot have.
 pub async fn router(engine: Arc<Engine>, config: &Config) -> Result<Router, SetupError> {
-    card::check_extended(&engine, config)?;
-    engine.add_webhook_format(LEGACY_VERSION, v03::webhook_body);
-    let server = Arc::new(Server::new(engine, config).await?);
-    let router = Router::new()
-        .route("/", any(handle))
-        .route("/{*path}", any(handle))
-        .merge(telemetry::routes())
-        .merge(console::routes())
-        .with_state(server);
-    Ok(match config.cors.origins.is_empty() {
-        true => router,
-        false => router.layer(cors_layer(config.cors.clone())),
-    })
+    Ok(Site::new(engine, config, None).await?.router())
+}
+
+/// An engine with its network settings, for a server that reloads. Others need only [`router()`].
+pub struct Site(Arc<Server>);
+
+impl Site {
+    /// It goes on from `earlier` with what owners have used of their quotas, and the issuer's keys.
+    pub async fn new(
+        engine: Arc<Engine>,
+        config: &Config,
+        earlier: Option<&Self>,
+    ) -> Result<Self, SetupError> {
+        card::check_extended(&engine, config)?;
+        engine.add_webhook_format(LEGACY_VERSION, v03::webhook_body);
+        Ok(Self(Server::new(engine, config, earlier.map(|site| &*site.0)).await?.into()))
+    }
+
+    /// Every path.
+    pub fn router(&self) -> Router {
+        let router = Router::new()
+            .route("/", any(handle))
+            .route("/{*path}", any(handle))
+            .merge(telemetry::routes())
+            .merge(console::routes())
+            .with_state(self.0.clone());
+        let cors = &self.0.config.cors;
+        match cors.origins.is_empty() {
+            true => router,
+            false => router.layer(cors_layer(cors.clone())),
+        }
+    }
 }
 
 fn cors_layer(cors: Cors) -> CorsLayer {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use taskkeep_core::{Error, Timestamp};
-use taskkeep_engine::{Engine, Inspector, Service};
+use taskkeep_engine::{AgentSpec, Engine, Inspector, Service};
 
 use crate::{
     access::{Gate, Quotas},
@@ -21,15 +21,23 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) async fn new(engine: Arc<Engine>, config: &Config) -> Result<Self, SetupError> {
-        let (gate, quotas) = (Gate::new(config).await?, Arc::new(Quotas::new(config)));
+    pub(crate) async fn new(
+        engine: Arc<Engine>,
+        config: &Config,
+        earlier: Option<&Self>,
+    ) -> Result<Self, SetupError> {
+        let gate = Gate::new(config, earlier.map(|it| &it.gate)).await?;
+        let quotas = Arc::new(Quotas::new(config, earlier.map(|it| &*it.quotas)));
         let inspector = engine.inspector();
         Ok(Self { engine, inspector, config: config.clone(), gate, quotas })
     }
 
+    /// The agent at that path. An earlier name leads to it too, unless that is now the server's own.
     pub(crate) fn agent(&self, name: &str) -> Option<&Arc<Service>> {
-        let mut services = self.engine.services().iter();
-        services.find(|service| service.spec().name == name)
+        self.engine.service(name).filter(|service| {
+            let spec = service.spec();
+            !spec.internal && (spec.name == name || AgentSpec::check_name(name).is_ok())
+        })
     }
 
     /// The agent that a request's path and `tenant` choose.
@@ -39,7 +47,7 @@ impl Server {
         tenant: &str,
     ) -> Result<&'a Arc<Service>, Error> {
         let problem = match (named, tenant, self.engine.services()) {
-            (Some(service), _, _) if tenant.is_empty() || tenant == service.spec().name => {
+            (Some(service), _, _) if tenant.is_empty() || service.spec().has_name(tenant) => {
                 return Ok(service);
             }
             (None, "", [lone]) => return Ok(lone),

@@ -66,6 +66,7 @@ pub fn record_metrics() -> Result<(), SetupError> {
         "Requests refused for want of memory."
     );
     metrics::describe_counter!("taskkeep_agent_restarts_total", "Tries to replace a process.");
+    metrics::describe_counter!("taskkeep_reloads_total", "Reloads, by outcome.");
     metrics::describe_counter!("taskkeep_damaged_reads_total", "Reads that found damage.");
     metrics::describe_counter!("taskkeep_webhook_failures_total", "Failed webhook calls.");
     // Samples pile up until they are sorted into buckets, whether or not anyone scrapes.

@@ -36,6 +36,7 @@
 //! | `cli` | The `taskkeep` command, with all of the above |
 
 mod handle;
+mod reload;
 mod retention;
 mod secret;
 mod server;

@@ -3,10 +3,25 @@
 use std::{sync::Arc, time::Duration};
 
 use taskkeep_core::Timestamp;
-use taskkeep_store::{Admin, Purged, Selection, StoreError, purge};
+use taskkeep_engine::{Engine, StartError};
+use taskkeep_store::{Access, Admin, Purged, Selection, StoreError, attach, purge};
+use tokio::task::JoinSet;
 
-/// Runs until it is dropped.
-pub(crate) async fn enforce(
+/// Calling the result starts to apply `retain`, until what that returns is dropped.
+pub(crate) async fn prepare(
+    store: &str,
+    retain: Option<Duration>,
+    engine: &Engine,
+) -> Result<impl FnOnce() -> JoinSet<()> + use<>, StartError> {
+    let clock = engine.settings().clock.clone();
+    let work = match retain {
+        Some(retain) => Some(enforce(attach(store, Access::Write).await?, retain, clock)),
+        None => None,
+    };
+    Ok(|| work.into_iter().collect())
+}
+
+async fn enforce(
     admin: Arc<dyn Admin>,
     retain: Duration,
     clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,

@@ -2,16 +2,22 @@
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use futures_util::future::{BoxFuture, try_join_all};
+use futures_util::{
+    Stream,
+    future::{BoxFuture, try_join_all},
+    stream,
+};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use taskkeep_engine::{AgentSpec, Engine, Keys, Settings, StartError, remembering_ready};
-use taskkeep_store::{Access, is_postgres};
+use taskkeep_engine::{
+    AgentError, AgentSpec, Engine, IfBroken, Keys, Settings, StartError, remembering_ready,
+};
+use taskkeep_store::{Store, is_postgres};
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
 };
 
-use crate::{AgentHandle, http, retention, secret};
+use crate::{AgentHandle, http, reload::Reloader, retention, secret};
 
 /// A server that is being set up. Its fields are its settings.
 #[must_use]
@@ -30,7 +36,7 @@ pub struct Server {
     pub engine: Settings,
     /// Authentication, TLS and limits.
     pub http: http::Config,
-    agents: Vec<BoxFuture<'static, Result<AgentSpec, StartError>>>,
+    pub(crate) agents: Vec<BoxFuture<'static, Result<AgentSpec, StartError>>>,
 }
 
 /// Why a server cannot start. The text says what to do.
@@ -47,11 +53,12 @@ pub enum ServeError {
 
 /// A server that takes turns, and whose router has yet to be served.
 pub struct Running {
-    engine: Arc<Engine>,
-    router: axum::Router,
-    grace: Duration,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) engine: Arc<Engine>,
+    pub(crate) site: http::Site,
+    pub(crate) grace: Duration,
     /// Aborts its tasks when it is dropped.
-    _upkeep: JoinSet<()>,
+    pub(crate) _upkeep: JoinSet<()>,
 }
 
 impl Server {
@@ -87,9 +94,21 @@ impl Server {
     /// Listens on `address` until SIGTERM or SIGINT, and then shuts down. A second signal cuts
     /// the grace period short. If the store breaks down, it stops at once and returns the cause.
     pub async fn serve(self, address: &str) -> Result<(), ServeError> {
+        self.serve_with_reloads(address, stream::empty()).await
+    }
+
+    /// Like [`Self::serve`], and changes over to each server that `reloads` gives, once its agents
+    /// have started. No request is refused, and running turns end under the agents that they began
+    /// with. An error, or a server that cannot start, is logged and changes nothing.
+    pub async fn serve_with_reloads(
+        self,
+        address: &str,
+        reloads: impl Stream<Item = Result<Self, AgentError>>,
+    ) -> Result<(), ServeError> {
         allow_many_connections();
         let listener = http::bind(address, &self.http).await?;
-        let running = self.start().await?;
+        let reloader = Reloader::new(&self, listener.switch());
+        let mut running = self.start().await?;
         let listen = |kind| {
             signal(kind)
                 .map_err(|error| StartError::Setup(format!("cannot listen for signals: {error}")))
@@ -103,9 +122,11 @@ impl Server {
         let (router, mut breakdown) = (running.router(), None);
         let broken = &mut breakdown;
         let stopped = async move {
+            let store = running.store.clone();
             tokio::select! {
                 () = signalled() => {}
-                cause = running.engine.store_breaks() => {
+                never = reloader.follow(reloads, &mut running) => match never {},
+                cause = store.breaks() => {
                     *broken = Some(cause);
                     return running.engine.kill().await;
                 }
@@ -141,22 +162,21 @@ impl Server {
             in_file(&format!("cannot read or make the secret file: {error}. Check `secret_file`"))
         })?;
         let keys = Keys::derive(&secret).map_err(|error| in_file(&error))?;
-        let agents = remembering_ready(store.clone(), try_join_all(self.agents)).await?;
+        let starting = try_join_all(self.agents);
+        let agents = remembering_ready(store.clone(), IfBroken::Wait, starting).await?;
         let engine =
-            Arc::new(Engine::start(store, keys, self.engine, agents).await.map_err(|error| {
-                match error {
+            Arc::new(Engine::start(store.clone(), keys, self.engine, agents).await.map_err(
+                |error| match error {
                     StartError::WrongSecret => in_file(&error),
                     error => error,
-                }
-            })?);
-        let router = http::router(engine.clone(), &self.http).await?;
-        let mut upkeep = JoinSet::new();
-        if let Some(retain) = self.retain {
-            let admin = taskkeep_store::attach(&self.store, Access::Write).await;
-            let (admin, clock) = (admin.map_err(StartError::from)?, &engine.settings().clock);
-            upkeep.spawn(retention::enforce(admin, retain, clock.clone()));
-        }
-        Ok(Running { router, _upkeep: upkeep, engine, grace: self.shutdown_grace })
+                },
+            )?);
+        let site = http::Site::new(engine.clone(), &self.http, None).await?;
+        let upkeep = retention::prepare(&self.store, self.retain, &engine).await?;
+        let running =
+            Running { store, engine, site, grace: self.shutdown_grace, _upkeep: upkeep() };
+        running.warn_of_stranded_tasks().await;
+        Ok(running)
     }
 }
 
@@ -186,15 +206,21 @@ fn allow_many_connections() {
 impl Running {
     /// Every path of the server.
     pub fn router(&self) -> axum::Router {
-        self.router.clone()
+        self.site.router()
     }
 
     /// The agent of that name, to call from this program.
     pub fn agent(&self, name: &str) -> Option<AgentHandle> {
-        let mut services = self.engine.all_services().iter();
-        services
-            .find(|service| service.spec().name == name)
-            .map(|service| AgentHandle::new(&self.engine, service))
+        self.engine.service(name).map(|service| AgentHandle::new(&self.engine, service))
+    }
+
+    pub(crate) async fn warn_of_stranded_tasks(&self) {
+        // If the store cannot be read, that has been logged.
+        for (name, tasks) in self.engine.stranded().await.unwrap_or_default() {
+            tracing::warn!(
+                "the store has unfinished tasks of the agent {name:?} ({tasks}), which this server lacks. If it was renamed, give its successor formerly = [{name:?}]"
+            );
+        }
     }
 
     /// Takes no more work, gives running turns their grace period, and ends every stream. Call it

@@ -54,6 +54,7 @@ export interface Given {
   traceparent?: string;
   tracestate?: string;
   replaces?: string;
+  startedVersion?: string;
   children?: Child[];
   steps?: Record<string, SavedStep>;
 }

@@ -64,6 +64,8 @@ export interface Surroundings {
   agents?: Record<string, Agent<any>>;
   /** What `turn.replaces` gives. */
   replaces?: string;
+  /** What `turn.startedVersion` gives. */
+  startedVersion?: string;
 }
 
 /** What a task's turns use of it, and a test does not. */
@@ -241,6 +243,7 @@ export class LocalTask<State = unknown> {
       reason,
       credential,
       replaces: this.#surroundings.replaces,
+      startedVersion: this.#surroundings.startedVersion,
       attempt: 0,
       idempotencyKey: randomUUID(),
       message,

@@ -62,6 +62,8 @@ export class Turn<State = unknown> {
   readonly tracestate: string | undefined;
   /** Under `conversation: "interrupt"`, the id of the task that this one displaced. */
   readonly replaces: string | undefined;
+  /** The agent's `version` when the task began, if it had one. */
+  readonly startedVersion: string | undefined;
   /** The task's children, in the order that they were spawned. */
   readonly children: Child[];
   /** The agent's private memory of this context. */
@@ -92,6 +94,7 @@ export class Turn<State = unknown> {
     this.traceparent = given.traceparent;
     this.tracestate = given.tracestate;
     this.replaces = given.replaces;
+    this.startedVersion = given.startedVersion;
     this.children = (given.children ?? []).map((child) => ({
       ...child,
       state: child.state.replace("TASK_STATE_", "").toLowerCase().replace("_", "-"),

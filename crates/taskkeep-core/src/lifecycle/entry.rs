@@ -34,6 +34,11 @@ pub enum EntryKind {
         /// Why the turn runs.
         reason: Reason,
     },
+    /// An attempt began under another version of the agent than the one before it.
+    Version {
+        /// That of this attempt and those after it. Empty if the agent states none.
+        version: String,
+    },
     /// An attempt was cut short.
     Crashed {
         /// Which attempt of its turn.

@@ -23,6 +23,7 @@ mod record;
 mod turn;
 mod usage;
 mod variable;
+mod version;
 
 pub use command::{Command, Reply};
 pub use decision::{Decision, Effect, Schedule};

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Decision, Effect, Entry, EntryKind, Event, Letter, Lifetime, MAX_ENTRIES, Schedule, Usage,
-    turn::Receiving, variable,
+    turn::Receiving, variable, version::Versions,
 };
 use crate::{
     Metadata, Timestamp,
@@ -68,12 +68,14 @@ pub(super) struct Progress {
     /// By model.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) usage: Vec<Usage>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) versions: Option<Box<Versions>>,
 }
 
 impl Progress {
     pub(super) fn new(phase: Phase) -> Self {
         let (turn, ties, usage) = Default::default();
-        Self { phase, turn, entries: 0, inbox_read: 0, ties, usage }
+        Self { phase, turn, entries: 0, inbox_read: 0, ties, usage, versions: None }
     }
 }
 

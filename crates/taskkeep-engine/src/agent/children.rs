@@ -46,7 +46,7 @@ impl Turn {
         key: Option<String>,
         parts: Vec<Part>,
     ) -> Result<(String, Act), Error> {
-        let agents = self.node().agents();
+        let agents = self.node().agents.load();
         let Some(&joins_line) = agents.get(&agent) else {
             let known: Vec<_> = agents.keys().map(String::as_str).collect();
             let problem =

@@ -29,6 +29,11 @@ pub trait Executor: Send + Sync + 'static {
         }
     }
 
+    /// How many turns it has room for, if its processes set a limit.
+    fn capacity(&self) -> Option<usize> {
+        None
+    }
+
     /// Resolves when an attempt to start the agent fails, with none of it running.
     fn fails_to_start(&self) -> BoxFuture<'_, ()> {
         Box::pin(pending())

@@ -56,6 +56,9 @@ pub struct TurnInput {
     /// Under `interrupt`, the task that this one displaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaces: Option<String>,
+    /// The version on the agent's card when the task began, if it had one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_version: Option<String>,
     /// The task's children, in the order that they were spawned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Child>,
@@ -89,6 +92,7 @@ impl TurnInput {
             extensions: options.extensions,
             traceparent: options.traceparent,
             tracestate: options.tracestate,
+            started_version: record.started_version().map(Into::into),
             suspects: record.suspects_in_process(),
             ..Self::default()
         }

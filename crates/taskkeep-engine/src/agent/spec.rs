@@ -1,9 +1,9 @@
 //! What an agent is, and how it is hosted.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use taskkeep_core::{
-    lifecycle::{Conversation, Policy, Style},
+    lifecycle::{Conversation, Policy, Scope, Style},
     model::AgentCard,
 };
 
@@ -34,8 +34,10 @@ where
 /// An agent, with its name and its rules.
 #[derive(Clone)]
 pub struct AgentSpec {
-    /// Its path on the server, and part of its tasks' scope: renaming it hides them.
+    /// Its path on the server, and part of its tasks' scope.
     pub name: String,
+    /// Its earlier names. It takes over their tasks, contexts and paths.
+    pub formerly: Vec<String>,
     /// What it says of itself. The server adds the addresses, capabilities and security.
     pub card: AgentCard,
     /// When a message makes a task.
@@ -62,6 +64,7 @@ impl AgentSpec {
     pub(crate) fn with_executor(name: impl Into<String>, executor: Arc<dyn Executor>) -> Self {
         Self {
             name: name.into(),
+            formerly: Vec::new(),
             card: AgentCard::default(),
             style: Style::Task,
             policy: Policy::default(),
@@ -102,13 +105,49 @@ impl AgentSpec {
         Self { internal: true, ..self }
     }
 
+    /// Its name, and then its earlier ones.
+    pub fn names(&self) -> impl DoubleEndedIterator<Item = &str> {
+        std::iter::once(&self.name).chain(&self.formerly).map(String::as_str)
+    }
+
+    /// Whether that is its name, or an earlier one.
+    pub fn has_name(&self, name: &str) -> bool {
+        self.names().any(|own| own == name)
+    }
+
+    /// Whether what is in `scope` is this agent's and `owner`'s.
+    pub(crate) fn keeps_for(&self, owner: &str, scope: &Scope) -> bool {
+        scope.owner == owner && self.has_name(&scope.agent)
+    }
+
+    /// Refuses agents that cannot be served together, and settles each one's settings.
+    pub(crate) fn check_all(agents: &mut [Self]) -> Result<(), String> {
+        let mut taken = BTreeMap::new();
+        for agent in &*agents {
+            Self::check_name(&agent.name)?;
+            if taken.insert(&agent.name, &agent.name).is_some() {
+                return Err(format!("two agents are named {:?}; rename one", agent.name));
+            }
+        }
+        for Self { name, formerly, .. } in &*agents {
+            for former in formerly {
+                if let Some(other) = taken.insert(former, name) {
+                    return Err(format!(
+                        "agent {name:?}: `formerly` has {former:?}, which is already a name of the agent {other:?}. Leave it out"
+                    ));
+                }
+            }
+        }
+        agents.iter_mut().try_for_each(Self::reconcile)
+    }
+
     /// Whether each context's tasks are kept in a line.
     pub(crate) fn keeps_lines(&self) -> bool {
         self.policy.conversation != Conversation::Parallel
     }
 
     /// Refuses settings that rule each other out, and settles those that depend on others.
-    pub(crate) fn reconcile(&mut self) -> Result<(), String> {
+    fn reconcile(&mut self) -> Result<(), String> {
         let name = &self.name;
         if self.policy.steering && !self.executor.can_be_steered() {
             return Err(format!("agent {name:?}: an `upstream` cannot take `steering`"));

@@ -50,6 +50,8 @@ pub struct Program {
     pub env: Vec<(String, String)>,
     /// The names of further variables of the server that it must not get.
     pub withheld: Vec<String>,
+    /// Whether a debugger may hold it. A process that does not answer is then left as it is.
+    pub debugged: bool,
 }
 
 /// A running program. Dropping it kills the program, and whatever that has started.

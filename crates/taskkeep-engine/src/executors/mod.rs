@@ -10,7 +10,10 @@ mod upstream;
 
 use std::time::Duration;
 
-pub use self::{child::Program, jsonl::remembering_ready};
+pub use self::{
+    child::Program,
+    jsonl::{IfBroken, remembering_ready},
+};
 
 /// How long a process gets to stop a turn by itself.
 const STOP_GRACE: Duration = Duration::from_secs(5);

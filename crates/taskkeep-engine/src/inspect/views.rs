@@ -34,6 +34,8 @@ pub struct TaskView {
     /// Its own, by model.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     usage: Vec<Usage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    started_version: Option<String>,
 }
 
 /// A task in a list.
@@ -91,6 +93,9 @@ enum Happened {
         attempt: u32,
         retry: bool,
     },
+    Version {
+        version: String,
+    },
     Crashed {
         attempt: u32,
         cause: &'static str,
@@ -143,6 +148,7 @@ impl From<&Record> for TaskView {
             attempt: record.attempt(),
             parent: record.parent().map(Into::into),
             usage: record.usage().into(),
+            started_version: record.started_version().map(Into::into),
         }
     }
 }
@@ -165,6 +171,7 @@ impl EntryView {
     pub(super) fn of(Entry { at, after, kind }: Entry, for_operator: bool) -> Self {
         let what = match kind {
             EntryKind::Started { attempt, retry, .. } => Happened::Started { attempt, retry },
+            EntryKind::Version { version } => Happened::Version { version },
             EntryKind::Crashed { attempt, cause } => {
                 let cause = match cause {
                     Cause::Agent => "agent",

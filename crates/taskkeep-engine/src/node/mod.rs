@@ -6,12 +6,9 @@ mod ids;
 mod tab;
 mod trace;
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use taskkeep_core::{Backoff, Error, ErrorKind, Timestamp, blob::Blob};
 use taskkeep_store::{Reads, Store, StoreError, Upload};
@@ -34,7 +31,9 @@ const STORE_RETRIES: Backoff =
 pub(crate) struct Node {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) keys: Keys,
-    pub(crate) settings: Settings,
+    /// A reload replaces them.
+    pub(crate) settings: ArcSwap<Settings>,
+    clock: Arc<dyn Fn() -> Timestamp + Send + Sync>,
     pub(crate) hub: Arc<Hub>,
     pub(crate) budget: Budget,
     /// Notified when this node has put a letter in the outbox.
@@ -51,8 +50,8 @@ pub(crate) struct Node {
     pub(crate) halting: CancellationToken,
     /// The last: drop everything.
     pub(crate) stopped: CancellationToken,
-    /// The name of each agent, and whether it keeps lines.
-    pub(crate) agents: OnceLock<BTreeMap<String, bool>>,
+    /// Each name of each agent, and whether it keeps lines.
+    pub(crate) agents: ArcSwap<BTreeMap<String, bool>>,
     last_complaint: Mutex<Option<Instant>>,
 }
 
@@ -62,7 +61,8 @@ impl Node {
             store,
             keys,
             budget: Budget::new(settings.memory),
-            settings,
+            clock: settings.clock.clone(),
+            settings: ArcSwap::from_pointee(settings),
             hub: Arc::default(),
             mail: Notify::new(),
             suspect: tokio::sync::Mutex::default(),
@@ -71,17 +71,13 @@ impl Node {
             closing: CancellationToken::new(),
             halting: CancellationToken::new(),
             stopped: CancellationToken::new(),
-            agents: OnceLock::new(),
+            agents: ArcSwap::default(),
             last_complaint: Mutex::default(),
         }
     }
 
-    pub(crate) fn agents(&self) -> &BTreeMap<String, bool> {
-        self.agents.get_or_init(BTreeMap::new)
-    }
-
     pub(crate) fn now(&self) -> Timestamp {
-        (self.settings.clock)()
+        (self.clock)()
     }
 
     pub(crate) fn reads(&self) -> &dyn Reads {

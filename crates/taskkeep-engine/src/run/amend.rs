@@ -27,14 +27,15 @@ pub(crate) async fn amend(host: Arc<Host>, order: Order, intake: Intake) {
     let reservation = may_start.then(|| host.seats.try_reserve_for_newcomer()).flatten();
     let (starts, policy, now) = (reservation.is_some(), host.spec.policy, node.now());
     let is_delayed = may_start && host.spec.executor.is_broken();
+    let decider = host.clone();
     let decide = Box::new(move |mut record: Record| {
-        if record.scope != scope {
+        if !decider.spec.keeps_for(&scope.owner, &record.scope) {
             return Err(Error::task_not_found());
         }
         let mut decision = record.apply(command, &policy, now)?;
         let is_due = decision.effects.contains(&Effect::Schedule(Schedule::Now));
         if is_due && starts {
-            decision.extend(record.apply(Command::Start, &policy, now)?);
+            decision.extend(record.start(&decider.spec.card.version, &policy, now)?);
         } else if is_due && is_delayed {
             decision.extend(record.apply(Command::Delay, &policy, now)?);
         }

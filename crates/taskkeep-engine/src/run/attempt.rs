@@ -40,7 +40,7 @@ impl Attempt {
         reservation: Reservation,
     ) -> Self {
         let span =
-            host.node.settings.traces.then(|| {
+            host.node.settings.load().traces.then(|| {
                 Span::turn(record, [&mut input.traceparent, &mut input.tracestate]).into()
             });
         let (turn, acts) = Turn::new(input, host.node.clone(), record.scope.clone());

@@ -167,7 +167,11 @@ pub(super) async fn claimed(
 ) {
     let (now, policy, Held { mut record, fence }) = (host.node.now(), host.spec.policy, held);
     let (command, since) = (record.when_claimed(), waiting_since(&record));
-    let decision = match record.apply(command, &policy, now) {
+    let decided = match command {
+        Command::Start => record.start(&host.spec.card.version, &policy, now),
+        command => record.apply(command, &policy, now),
+    };
+    let decision = match decided {
         Ok(decision) => decision,
         Err(refusal) => {
             return tracing::error!(task = record.id, "a task was queued for nothing: {refusal}");
@@ -215,7 +219,8 @@ fn submit(
         decision.extend(record.join_line(place, now));
     }
     if starts {
-        decision.extend(record.apply(Command::Start, &policy, now).expect("a new task can start"));
+        let started = record.start(&host.spec.card.version, &policy, now);
+        decision.extend(started.expect("a new task can start"));
         metrics::histogram!("taskkeep_queue_wait_seconds", "agent" => host.spec.name.clone())
             .record(0.0);
     } else if record.phase() == Phase::Ready && host.spec.executor.is_broken() {
@@ -235,8 +240,8 @@ async fn create(runner: &mut Runner, intake: Intake) -> bool {
         intake;
     let (host, record) = (&runner.host, runner.turn.record().clone());
     let node = &host.node;
-    let queue_limit =
-        matches!(record.phase(), Phase::Ready | Phase::Behind).then_some(node.settings.max_queued);
+    let queue_limit = matches!(record.phase(), Phase::Ready | Phase::Behind)
+        .then(|| node.settings.load().max_queued);
     let (change, blobs) = encode(record, runner.turn.take().unwrap_or_default()).await;
     let written = async {
         let _spilled = node.upload(&blobs).await?;

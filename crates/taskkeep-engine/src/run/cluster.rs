@@ -6,7 +6,7 @@ use taskkeep_core::Timestamp;
 use taskkeep_store::{Head, Lane, Lease, Wake};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::Host;
+use super::Hosts;
 use crate::node::{Latest, Node};
 
 /// An upload that is this old belongs to a node that has died.
@@ -48,7 +48,7 @@ pub(crate) async fn keep_leases(node: Arc<Node>, lease: Duration) {
 
 /// Learns what other nodes did to the tasks that are followed here: at once where a wake-up
 /// arrives, and by polling where none does.
-pub(crate) async fn follow_other_nodes(node: Arc<Node>, hosts: Vec<Arc<Host>>) {
+pub(crate) async fn follow_other_nodes(node: Arc<Node>, hosts: Arc<Hosts>) {
     let mut wakes = node.store.wakes();
     let mut next_poll = Instant::now();
     loop {
@@ -61,7 +61,7 @@ pub(crate) async fn follow_other_nodes(node: Arc<Node>, hosts: Vec<Arc<Host>>) {
                     ids.insert(id);
                 }
                 Wake::Queue(agent) => {
-                    for host in hosts.iter().filter(|host| host.spec.name == agent) {
+                    if let Some(host) = hosts.named(&agent) {
                         host.lane(Lane::Turns).notify_one();
                     }
                 }

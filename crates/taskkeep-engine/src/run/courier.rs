@@ -12,7 +12,7 @@ use taskkeep_core::lifecycle::Letter;
 use taskkeep_store::{Undelivered, read_letter};
 use tokio::time::timeout;
 
-use super::{Host, errands::Errands};
+use super::{Host, Hosts, errands::Errands};
 use crate::node::Node;
 
 const LETTERS_IN_A_READ: u32 = 256;
@@ -26,7 +26,7 @@ struct Courier {
     abroad: Arc<Mutex<BTreeSet<i64>>>,
 }
 
-pub(crate) async fn run(node: Arc<Node>, hosts: Vec<Arc<Host>>) {
+pub(crate) async fn run(node: Arc<Node>, hosts: Arc<Hosts>) {
     let courier =
         Courier { errands: Errands { node: node.clone(), hosts }, abroad: Arc::default() };
     let mut after = 0;
@@ -87,9 +87,9 @@ impl Courier {
     async fn deliver_one(&self, mail: &Undelivered, letter: &Letter) -> Option<i64> {
         let node = &self.errands.node;
         if let Letter::CancelRemote { agent, id } = letter
-            && let Some(host) = self.errands.host(agent)
+            && let Some(host) = self.errands.hosts.named(agent)
         {
-            self.send_abroad(mail.key, host, id.clone());
+            self.send_abroad(mail.key, &host, id.clone());
             return None;
         }
         node.persist(|| self.errands.carry_out(mail, letter.clone())).await.ok().map(|()| mail.key)

@@ -13,12 +13,13 @@ use super::{Host, begin, seats::Reservation};
 const FIRST_CLAIM: usize = 8;
 const MAX_CLAIM: usize = 256;
 
-/// Runs one agent's turns as they fall due, until the engine closes.
+/// Runs one agent's turns as they fall due, until its host retires. Only a shutdown cuts a claim
+/// short, since what that takes is left to the next start.
 pub(crate) async fn turns(host: Arc<Host>) {
     let closing = host.node.closing.clone();
     closing
         .run_until_cancelled(async {
-            loop {
+            while !host.retired.is_cancelled() {
                 if !host.seats.has_backlog() {
                     until_due(&host).await;
                 }
@@ -28,12 +29,12 @@ pub(crate) async fn turns(host: Arc<Host>) {
         .await;
 }
 
-/// Ends one agent's pauses as they time out, until the engine closes.
+/// Ends one agent's pauses as they time out, until its host retires.
 pub(crate) async fn deadlines(host: Arc<Host>) {
     let closing = host.node.closing.clone();
     closing
         .run_until_cancelled(async {
-            loop {
+            while !host.retired.is_cancelled() {
                 let Claimed { items, next_due } = claim(&host, Lane::Deadlines, MAX_CLAIM).await;
                 let is_drained = items.len() < MAX_CLAIM;
                 start(&host, items, Vec::new());
@@ -47,7 +48,7 @@ pub(crate) async fn deadlines(host: Arc<Host>) {
 
 /// Waits until a turn is due, holding no seat.
 async fn until_due(host: &Host) {
-    while !host.seats.has_backlog() {
+    while !host.seats.has_backlog() && !host.retired.is_cancelled() {
         let next_due = claim(host, Lane::Turns, 0).await.next_due;
         if next_due.is_some_and(|due| due <= host.node.now()) {
             return;
@@ -59,12 +60,15 @@ async fn until_due(host: &Host) {
 /// Claims only as many turns as there are seats reserved for.
 async fn drain_turns(host: &Arc<Host>) {
     let (seats, mut wanted) = (&host.seats, FIRST_CLAIM);
-    loop {
+    while !host.retired.is_cancelled() {
         let first = match seats.try_reserve() {
             Some(first) => first,
             None => {
                 seats.set_backlog(true);
-                seats.reserve().await
+                match host.retired.run_until_cancelled(seats.reserve()).await {
+                    Some(first) => first,
+                    None => return,
+                }
             }
         };
         let more = std::iter::from_fn(|| seats.try_reserve()).take(wanted - 1);
@@ -81,17 +85,19 @@ async fn drain_turns(host: &Arc<Host>) {
     }
 }
 
+/// The tasks of earlier names go first, since they are older.
 async fn claim(host: &Host, lane: Lane, limit: usize) -> Claimed<Held> {
-    let node = &host.node;
-    let claim = || {
-        node.store.claim(Claim {
-            agent: host.spec.name.clone(),
-            lane,
-            now: node.now(),
-            limit: limit as u32,
-        })
-    };
-    node.persist(claim).await.unwrap_or(Claimed { items: Vec::new(), next_due: None })
+    let (node, mut all) = (&host.node, Claimed { items: Vec::new(), next_due: None });
+    for agent in host.spec.names().rev() {
+        let limit = (limit - all.items.len()) as u32;
+        let claim =
+            || node.store.claim(Claim { agent: agent.into(), lane, now: node.now(), limit });
+        if let Ok(Claimed { items, next_due }) = node.persist(claim).await {
+            all.items.extend(items);
+            all.next_due = all.next_due.into_iter().chain(next_due).min();
+        }
+    }
+    all
 }
 
 fn start(host: &Arc<Host>, claimed: Vec<Held>, mut reserved: Vec<Reservation>) {
@@ -103,5 +109,9 @@ fn start(host: &Arc<Host>, claimed: Vec<Held>, mut reserved: Vec<Reservation>) {
 }
 
 async fn nap(host: &Host, lane: Lane, next_due: Option<Timestamp>) {
-    let _ = timeout(host.node.nap(next_due), host.lane(lane).notified()).await;
+    tokio::select! {
+        biased;
+        () = host.retired.cancelled() => {}
+        _ = timeout(host.node.nap(next_due), host.lane(lane).notified()) => {}
+    }
 }

@@ -12,7 +12,7 @@ use taskkeep_store::{
     Amendment, Change, ContextId, NewTask, StoreError, Undelivered, Written, read_variables,
 };
 
-use super::{Host, announce::announce, runner::encode};
+use super::{Hosts, announce::announce, runner::encode};
 use crate::node::{Node, derived_key};
 
 const CANCELS_AT_ONCE: usize = 16;
@@ -22,14 +22,10 @@ type Result<T = ()> = std::result::Result<T, StoreError>;
 /// Each can be repeated, by any node, whichever agents that has.
 pub(super) struct Errands {
     pub(super) node: Arc<Node>,
-    pub(super) hosts: Vec<Arc<Host>>,
+    pub(super) hosts: Arc<Hosts>,
 }
 
 impl Errands {
-    pub(super) fn host(&self, agent: &str) -> Option<&Host> {
-        self.hosts.iter().map(Arc::as_ref).find(|host| host.spec.name == agent)
-    }
-
     pub(super) async fn carry_out(&self, mail: &Undelivered, letter: Letter) -> Result {
         let (owner, to) = (&mail.owner, &mail.letter.to);
         match letter {
@@ -56,7 +52,8 @@ impl Errands {
         let request = Some(derived_key(&["child", &mail.letter.to]));
         let (mut record, mut decision) =
             Record::born(mail.from.clone(), mail.owner.clone(), birth, now);
-        for queue_limit in [Some(node.settings.max_queued), None] {
+        let max_queued = node.settings.load().max_queued;
+        for queue_limit in [Some(max_queued), None] {
             let (change, blobs) = encode(record.clone(), decision.clone()).await;
             let _spilled = node.upload(&blobs).await?;
             let task = NewTask { request, queue_limit, opens_its_context: true, ..change.into() };
@@ -141,7 +138,8 @@ impl Errands {
     fn announce(&self, written: Written) {
         match written {
             Written::Stored(change, fence) => {
-                announce(&self.node, self.host(&change.record.scope.agent), &change, fence);
+                let host = self.hosts.named(&change.record.scope.agent);
+                announce(&self.node, host.as_deref(), &change, fence);
             }
             Written::Refused(refusal) => tracing::debug!("a letter was refused: {refusal}"),
             Written::Duplicate(_) | Written::Unchanged => {}

@@ -1,9 +1,11 @@
-//! One agent on one node.
+//! One agent on one node, from one reload to the next.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use arc_swap::ArcSwap;
 use taskkeep_store::Lane;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::seats::Seats;
 use crate::{agent::AgentSpec, node::Node};
@@ -13,16 +15,52 @@ pub(crate) struct Host {
     pub(crate) spec: AgentSpec,
     pub(crate) seats: Seats,
     lanes: [Notify; 2],
+    /// Canceled when a reload replaces it or the engine closes. Its running turns go on.
+    pub(crate) retired: CancellationToken,
+    successor: OnceLock<Arc<Host>>,
+}
+
+/// The hosts that take turns now.
+#[derive(Default)]
+pub(crate) struct Hosts(pub(crate) ArcSwap<Vec<Arc<Host>>>);
+
+impl Hosts {
+    /// The one that has the tasks of that name.
+    pub(crate) fn named(&self, agent: &str) -> Option<Arc<Host>> {
+        self.0.load().iter().find(|host| host.spec.has_name(agent)).cloned()
+    }
 }
 
 impl Host {
     pub(crate) fn new(node: Arc<Node>, spec: AgentSpec) -> Arc<Self> {
-        let seats = Seats::new(spec.slots, spec.executor.clone());
-        Arc::new(Self { node, spec, seats, lanes: Default::default() })
+        let (seats, retired) =
+            (Seats::new(spec.slots, spec.executor.clone()), node.closing.child_token());
+        let (lanes, successor) = Default::default();
+        Arc::new(Self { node, spec, seats, lanes, retired, successor })
     }
 
-    /// Notified when there may be something new to claim.
+    /// Notified when there may be something new to claim. A turn that outlasts a reload wakes
+    /// the successor.
     pub(crate) fn lane(&self, lane: Lane) -> &Notify {
-        &self.lanes[lane as usize]
+        self.successor().map_or(&self.lanes[lane as usize], |next| next.lane(lane))
+    }
+
+    /// The host that a reload has put in its place.
+    pub(crate) fn successor(&self) -> Option<&Arc<Self>> {
+        self.successor.get()
+    }
+
+    /// Starts no more turns. The result ends the agent's processes, once their turns are over.
+    pub(crate) fn retire(
+        self: Arc<Self>,
+        successor: Option<Arc<Self>>,
+    ) -> impl Future<Output = ()> + use<> {
+        let successor = successor.map(|next| self.successor.get_or_init(|| next));
+        let turns_are_over = self.seats.hand_over(successor.map(|next| &next.seats));
+        self.retired.cancel();
+        async move {
+            self.node.stopped.run_until_cancelled(turns_are_over).await;
+            self.spec.executor.close().await;
+        }
     }
 }

@@ -18,5 +18,6 @@ mod seats;
 pub(crate) use self::{
     amend::{Order, amend},
     begin::{Admitted, Intake, Opening, new_task, undecided},
-    host::Host,
+    host::{Host, Hosts},
+    seats::Reservation,
 };

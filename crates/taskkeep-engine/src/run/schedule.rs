@@ -18,16 +18,14 @@ use crate::{
     node::{Node, derived_id, derived_key},
 };
 
-/// Keeps the schedule until the engine closes. Its first firing is the first after its first start.
-pub(crate) async fn start(host: Arc<Host>, schedule: Schedule) -> Result<(), StoreError> {
+/// Keeps the schedule until its host retires. Its first firing is the first after its first start.
+pub(crate) fn start(host: Arc<Host>, schedule: Schedule) {
     let (node, agent) = (host.node.clone(), &host.spec.name);
     let names: Vec<&str> = ["schedule", agent].into_iter().chain(schedule.identity()).collect();
     let scope = Scope { owner: schedule.owner.clone(), agent: agent.clone() };
     let context = ContextId { scope, id: derived_id(&names) };
-    let done = mark(&node, &context, node.now(), false).await?;
-    let kept = node.closing.clone().run_until_cancelled_owned(keep(host, schedule, context, done));
-    node.spawn(kept.map(drop));
-    Ok(())
+    let (retired, now) = (host.retired.clone(), node.now());
+    node.spawn(retired.run_until_cancelled_owned(keep(host, schedule, context, now)).map(drop));
 }
 
 /// The time up to which firings have been dealt with. It becomes `at` if there is none, or if `replace`.
@@ -42,8 +40,9 @@ async fn mark(
     Ok(String::from_utf8_lossy(&stored).parse().unwrap_or(at))
 }
 
-async fn keep(host: Arc<Host>, schedule: Schedule, context: ContextId, mut done: Timestamp) {
+async fn keep(host: Arc<Host>, schedule: Schedule, context: ContextId, now: Timestamp) {
     let (node, agent, cron) = (&host.node, &host.spec.name, schedule.cron.as_str());
+    let mut done = node.persist(|| mark(node, &context, now, false)).await.unwrap_or(now);
     while let Some(next) = schedule.next_after(done) {
         while node.now() < next {
             sleep(node.nap(Some(next))).await;

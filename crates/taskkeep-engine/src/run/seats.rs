@@ -26,6 +26,7 @@ pub(crate) struct Reservation {
 pub(crate) struct Seats {
     executor: Arc<dyn Executor>,
     slots: Arc<Semaphore>,
+    count: usize,
     /// Whether stored tasks are waiting, which a new one must not overtake.
     backlog: AtomicBool,
     lines: Mutex<HashMap<String, Line>>,
@@ -61,9 +62,11 @@ impl Drop for InLine<'_> {
 
 impl Seats {
     pub(super) fn new(slots: usize, executor: Arc<dyn Executor>) -> Self {
+        let count = slots.clamp(1, Semaphore::MAX_PERMITS);
         Self {
             executor,
-            slots: Arc::new(Semaphore::new(slots.clamp(1, Semaphore::MAX_PERMITS))),
+            slots: Arc::new(Semaphore::new(count)),
+            count,
             backlog: AtomicBool::new(false),
             lines: Mutex::default(),
         }
@@ -120,6 +123,29 @@ impl Seats {
             biased;
             reservation = in_turn => Ok(reservation),
             () = self.executor.fails_to_start() => Err(Error::new(ErrorKind::Unavailable, down)),
+        }
+    }
+
+    /// Gives out no more seats. The result resolves when those that are taken have come back.
+    ///
+    /// Until then they count against the slots of `next`, unless that is only the number which its
+    /// own processes have room for.
+    pub(super) fn hand_over(&self, next: Option<&Self>) -> impl Future<Output = ()> + use<> {
+        let slots = self.slots.clone();
+        let mut taken = self.count - slots.forget_permits(self.count);
+        next.inspect(|next| next.set_backlog(self.has_backlog()));
+        let limited = next.filter(|next| next.executor.capacity() != Some(next.count));
+        let mut lent = limited.and_then(|next| {
+            next.slots.clone().try_acquire_many_owned(taken.min(next.count) as u32).ok()
+        });
+        async move {
+            while taken > 0 {
+                slots.acquire().await.expect("the semaphore is never closed").forget();
+                taken -= 1;
+                if let Some(lent) = lent.as_mut().filter(|lent| lent.num_permits() > taken) {
+                    drop(lent.split(1));
+                }
+            }
         }
     }
 

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::{Caller, Service};
 use crate::{
     node::{SMALL, shutting_down, wait_briefly},
-    run::{self, Admitted, Intake, Opening, Order},
+    run::{self, Admitted, Host, Intake, Opening, Order, Reservation},
 };
 
 /// About what a write takes until it is on disk, beside its message.
@@ -40,12 +40,23 @@ impl Service {
         if node.closing.is_cancelled() {
             return Err(shutting_down());
         }
-        let (scope, dedup) = (self.scope(caller), node.settings.dedup);
+        let (scope, dedup) = (self.scope(caller), node.settings.load().dedup);
+        let (mut former_key, mut home) = (None, None);
+        if !self.spec().formerly.is_empty() {
+            let looked_up = async {
+                if dedup {
+                    former_key = self.former_key(&scope.owner, &message).await?;
+                }
+                self.scope_of(scope.clone(), &message).await
+            };
+            home = Some(Box::pin(looked_up).await.map_err(|error| node.report(error))?);
+        }
         let digested = sized(message.weight(), move || {
             let request = dedup.then(|| request_key(&scope, &message));
             (request, extract(&scope.owner, &mut message), scope, message)
         });
         let (request, blobs, scope, mut message) = digested.await;
+        let (request, scope) = (former_key.or(request), home.unwrap_or(scope));
         let options = RequestOptions {
             accepted_output_modes: configuration.accepted_output_modes,
             metadata,
@@ -132,14 +143,31 @@ impl Service {
                     return Ok(Err(handled));
                 }
             }
-            let (owner, bytes) = (&opening.scope.owner, opening.message.weight());
-            let seat = self.host.seats.reserve_for_message(owner, bytes, node.settings.max_queued);
-            node.closing.run_until_cancelled(seat).await.ok_or_else(shutting_down)?.map(Ok)
+            self.seat_for(&opening).await.map(Ok)
         };
         match prepared.await {
-            Ok(Ok(seat)) => run::undecided(self.host.clone(), opening, intake, seat, flight).await,
+            Ok(Ok((host, seat))) => run::undecided(host, opening, intake, seat, flight).await,
             Ok(Err(handled)) => drop(intake.respond.send(Ok(Admitted::Known(handled)))),
             Err(error) => drop(intake.respond.send(Err(error))),
+        }
+    }
+
+    /// Waits for a seat. After a reload it waits on, at the host that has taken over.
+    async fn seat_for(&self, opening: &Opening) -> Result<(Arc<Host>, Reservation), Error> {
+        let (owner, bytes) = (&opening.scope.owner, opening.message.weight());
+        let (mut host, max_queued) = (&self.host, self.node().settings.load().max_queued);
+        loop {
+            let seat = host.seats.reserve_for_message(owner, bytes, max_queued);
+            match host.retired.run_until_cancelled(seat).await {
+                Some(seat) => return Ok((host.clone(), seat?)),
+                None if host.node.closing.is_cancelled() => return Err(shutting_down()),
+                None => {
+                    let removed = "The agent is no longer served here. Nothing was stored.";
+                    host = host
+                        .successor()
+                        .ok_or_else(|| Error::new(ErrorKind::Unavailable, removed))?;
+                }
+            }
         }
     }
 
@@ -184,7 +212,7 @@ impl Service {
 }
 
 /// It is taken from the message as it was sent, and is a storage format.
-fn request_key(scope: &Scope, message: &Message) -> RequestKey {
+pub(super) fn request_key(scope: &Scope, message: &Message) -> RequestKey {
     let mut hash = digest::Context::new(&digest::SHA256);
     for field in [&scope.owner, &scope.agent, &message.canonical_json()] {
         hash.update(&(field.len() as u64).to_be_bytes());

@@ -1,6 +1,7 @@
 //! The A2A operations of one agent, which the bindings call.
 
 mod admit;
+mod formerly;
 mod query;
 mod route;
 mod send;
@@ -46,18 +47,17 @@ pub struct Caller {
 pub struct Service {
     host: Arc<Host>,
     /// The messages whose turn has no task yet, and the lines that a message is joining.
-    undecided: SingleFlight,
+    undecided: Arc<SingleFlight>,
     /// Held from counting a task's webhooks until one is added. Tasks share these by their ids.
-    adding_webhook: [tokio::sync::Mutex<()>; 32],
+    adding_webhook: Arc<[tokio::sync::Mutex<()>; 32]>,
 }
 
 impl Service {
-    pub(crate) fn new(host: Arc<Host>) -> Arc<Self> {
-        Arc::new(Self {
-            host,
-            undecided: SingleFlight::default(),
-            adding_webhook: Default::default(),
-        })
+    /// It shares the locks of the service that it will replace, whose requests may still run.
+    pub(crate) fn new(host: Arc<Host>, earlier: Option<&Arc<Self>>) -> Arc<Self> {
+        let locks = earlier.map(|it| (it.undecided.clone(), it.adding_webhook.clone()));
+        let (undecided, adding_webhook) = locks.unwrap_or_default();
+        Arc::new(Self { host, undecided, adding_webhook })
     }
 
     /// The agent's name, card and rules.
@@ -76,8 +76,8 @@ impl Service {
 
     /// One of the caller's tasks as of event `upto`, or with `None` as it is now.
     async fn load(&self, caller: &Caller, id: &str, upto: Option<u64>) -> Result<Folded, Error> {
-        let (node, scope) = (self.node(), self.scope(caller));
-        node.read_for(&caller.tab, || load_in(node, &scope, id, upto)).await
+        let node = self.node();
+        node.read_for(&caller.tab, || load_in(node, self.spec(), &caller.owner, id, upto)).await
     }
 
     fn scope(&self, caller: &Caller) -> Scope {

@@ -53,7 +53,9 @@ impl Service {
     pub async fn record(&self, caller: &Caller, id: &str) -> Result<Record, Error> {
         let record =
             self.node().reads().record(id).await.map_err(|error| self.node().report(error))?;
-        record.filter(|record| record.scope == self.scope(caller)).ok_or_else(Error::task_not_found)
+        record
+            .filter(|record| self.spec().keeps_for(&caller.owner, &record.scope))
+            .ok_or_else(Error::task_not_found)
     }
 
     /// `SubscribeToTask`. With `last_event_id` it starts with the task as of that event.
@@ -100,7 +102,7 @@ impl Service {
             cursor: read_token(&request.page_token)?,
             limit: Some(page_size + 1),
         };
-        let listing = node.store.list(filter).await.map_err(|error| node.report(error))?;
+        let listing = self.list_all_names(filter).await.map_err(|error| node.report(error))?;
         node.read_for(&caller.tab, || self.page(request, &listing, page_size)).await
     }
 

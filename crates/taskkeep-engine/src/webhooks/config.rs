@@ -36,7 +36,7 @@ impl WebhookConfig {
         if config.url.is_empty() {
             return Err(Error::invalid("url", "is required"));
         }
-        Guard(&node.settings.push.allow)
+        Guard(&node.settings.load().push.allow)
             .check(&config.url)
             .map_err(|problem| Error::invalid("url", problem))?;
         headers(config)?;

@@ -31,7 +31,7 @@ use super::{
 use crate::{
     node::{Node, Tab},
     read::{Body, Contents, load},
-    settings::StartError,
+    settings::{PushSettings, StartError},
 };
 
 const CALL_TIME: Duration = Duration::from_secs(15);
@@ -57,7 +57,7 @@ type Format = fn(&Task) -> String;
 
 pub(crate) struct Sender {
     node: Arc<Node>,
-    client: Client,
+    client: Mutex<Client>,
     formats: Mutex<HashMap<&'static str, Format>>,
     sending: Arc<Semaphore>,
     shares: Shares,
@@ -84,9 +84,21 @@ enum Stop {
 }
 
 impl Sender {
-    pub(crate) fn new(node: Arc<Node>) -> Result<Arc<Self>, StartError> {
-        let client = Client::builder()
-            .dns_resolver(GuardedResolver(node.settings.push.allow.clone()))
+    pub(crate) fn new(node: Arc<Node>, client: Client) -> Arc<Self> {
+        Arc::new(Self {
+            node,
+            client: client.into(),
+            formats: Mutex::default(),
+            sending: Semaphore::new(MAX_SENDING).into(),
+            shares: Shares::default(),
+            renewals: Semaphore::new(RENEWALS_AT_ONCE),
+        })
+    }
+
+    /// A client that dials only what `push` allows.
+    pub(crate) fn client(push: &PushSettings) -> Result<Client, StartError> {
+        Client::builder()
+            .dns_resolver(GuardedResolver(push.allow.clone()))
             .no_proxy()
             .redirect(redirect::Policy::none())
             .timeout(CALL_TIME)
@@ -94,15 +106,12 @@ impl Sender {
             .build()
             .map_err(|error| {
                 StartError::Setup(format!("cannot set up HTTPS for webhooks: {}", cause(error)))
-            })?;
-        Ok(Arc::new(Self {
-            node,
-            client,
-            formats: Mutex::default(),
-            sending: Semaphore::new(MAX_SENDING).into(),
-            shares: Shares::default(),
-            renewals: Semaphore::new(RENEWALS_AT_ONCE),
-        }))
+            })
+    }
+
+    /// The former client goes with its connections, which may lead where webhooks no longer may.
+    pub(crate) fn replace_client(&self, client: Client) {
+        *self.client.lock() = client;
     }
 
     pub(crate) fn add_format(&self, name: &'static str, write: Format) {
@@ -146,7 +155,7 @@ impl Sender {
             Stop::Postponed(wait) => delivery.retry_at = Some(now.after(wait)),
             Stop::Failed(problem) => {
                 let failing_for = now.since(*delivery.failing_since.get_or_insert(now));
-                delivery.retry_at = (failing_for < node.settings.push.retry_for)
+                delivery.retry_at = (failing_for < node.settings.load().push.retry_for)
                     .then(|| now.after(RETRIES.delay(delivery.failures)));
                 delivery.failures += 1;
                 let next = if delivery.abandoned() { "giving up" } else { "will retry" };
@@ -197,7 +206,7 @@ impl Sender {
         let WebhookConfig { config, format, owner } = WebhookConfig::open(&self.node, webhook)
             .ok_or_else(|| Stop::Failed("it was sealed with another secret".into()))?;
         // Checked again, because the operator may have narrowed `allow` since.
-        let url = (Guard(&self.node.settings.push.allow).check(&config.url))
+        let url = (Guard(&self.node.settings.load().push.allow).check(&config.url))
             .map_err(|problem| Stop::Failed(format!("its URL {problem}")))?;
         let mut headers = headers(&config).map_err(|error| Stop::Failed(error.message))?;
         let format = match format.map(|name| self.formats.lock().get(&*name).copied()) {
@@ -329,7 +338,7 @@ impl Sender {
     }
 
     async fn call(&self, target: &Target, seq: u64, body: Body) -> Result<(), String> {
-        let request = self.client.post(target.url.clone()).headers(target.headers.clone());
+        let request = self.client.lock().post(target.url.clone()).headers(target.headers.clone());
         let request = request.header("taskkeep-event-id", seq);
         let request = match body {
             Body::Whole(bytes) => request.body(bytes),

@@ -21,11 +21,11 @@ const FASTEST_RATE: NonZero<u32> = NonZero::new(1_000_000_000).unwrap();
 const REQUESTS_BETWEEN_SWEEPS: usize = 1 << 16;
 
 pub(crate) struct Quotas {
-    rate: Option<(NonZero<u32>, DefaultKeyedRateLimiter<String>)>,
+    rate: Option<(NonZero<u32>, Arc<DefaultKeyedRateLimiter<String>>)>,
     requests: AtomicUsize,
     max_streams: usize,
     /// How many each owner has open. An owner with none has no entry.
-    streams: Mutex<HashMap<String, usize>>,
+    streams: Arc<Mutex<HashMap<String, usize>>>,
 }
 
 /// One of an owner's open streams, given back when dropped.
@@ -35,17 +35,18 @@ pub(crate) struct Hold {
 }
 
 impl Quotas {
-    pub(crate) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: &Config, earlier: Option<&Self>) -> Self {
         let limits = &config.limits;
         // With no credentials there is one owner, and so nobody to starve.
         let default_rate = config.auth.takes_credentials().then_some(DEFAULT_RATE);
         let rate = limits.requests_per_second.or(default_rate);
         let limiter = |rate| DefaultKeyedRateLimiter::keyed(Quota::per_second(rate));
+        let unchanged = earlier.and_then(|it| it.rate.clone()).filter(|it| Some(it.0) == rate);
         Self {
-            rate: rate.map(|rate| (rate, limiter(rate.min(FASTEST_RATE)))),
+            rate: unchanged.or(rate.map(|rate| (rate, limiter(rate.min(FASTEST_RATE)).into()))),
             requests: AtomicUsize::new(0),
             max_streams: limits.open_streams.get(),
-            streams: Mutex::default(),
+            streams: earlier.map(|it| it.streams.clone()).unwrap_or_default(),
         }
     }
 

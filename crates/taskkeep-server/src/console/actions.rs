@@ -64,7 +64,7 @@ pub(super) async fn act(
     let mut services = server.engine.all_services().iter().filter(|it| {
         !it.spec().internal || order.message.as_ref().is_none_or(|sent| !sent.task_id.is_empty())
     });
-    let service = services.find(|it| it.spec().name == order.agent).ok_or_else(unserved)?;
+    let service = services.find(|it| it.spec().has_name(&order.agent)).ok_or_else(unserved)?;
     let caller = Caller { owner: order.owner, tab: call.tab.clone(), ..Caller::default() };
     let (task, context) = match order.action {
         Action::Send => {

@@ -26,6 +26,8 @@ pub(super) async fn overview(Visitor { server, identity }: Visitor) -> Result<Re
             let spec = service.spec();
             json!({
                 "name": spec.name,
+                "formerly": spec.formerly,
+                "version": spec.card.version,
                 "description": spec.card.description,
                 "ready": service.is_ready(),
                 "steering": spec.policy.steering,

@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use axum::Router;
+use arc_swap::ArcSwap;
 use futures_util::TryFutureExt;
 use http_body_util::BodyExt;
 use hyper_util::{
@@ -29,6 +29,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tower::Service;
 
+use super::Front;
 use crate::config::Limits;
 
 const MAX_HEADER_BYTES: u32 = 64 << 10;
@@ -56,7 +57,7 @@ impl Drop for OpenRequest {
 
 pub(super) async fn serve(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    router: Router,
+    front: Arc<ArcSwap<Front>>,
     limits: Limits,
     closing: CancellationToken,
     closed: CancellationToken,
@@ -72,7 +73,7 @@ pub(super) async fn serve(
             let _ = &open;
             error
         };
-        let response = router.clone().call(request);
+        let response = front.load().router.clone().call(request);
         response.map_ok(|response| response.map(|body| body.map_err(keep_open)))
     });
     let mut builder = Builder::new(TokioExecutor::new());

@@ -4,6 +4,7 @@ mod connection;
 
 use std::{io, net::SocketAddr, path::Path, pin::pin, sync::Arc, time::Duration};
 
+use arc_swap::ArcSwap;
 use axum::Router;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{
@@ -22,9 +23,46 @@ const FLUSH_TIME: Duration = Duration::from_secs(1);
 /// A bound socket. Connections wait in its queue until [`Listener::serve`].
 pub struct Listener {
     socket: TcpListener,
+    switch: Switch,
+}
+
+/// Changes what a [`Listener`] serves, and leaves its connections open.
+#[derive(Clone)]
+pub struct Switch {
     address: SocketAddr,
+    front: Arc<ArcSwap<Front>>,
+}
+
+/// Each request goes to the latest router. A connection keeps the rest as it was when it came.
+#[derive(Clone)]
+struct Front {
+    router: Router,
     tls: Option<TlsAcceptor>,
     limits: Limits,
+}
+
+impl Front {
+    fn new(address: SocketAddr, router: Router, config: &Config) -> Result<Self, SetupError> {
+        if !address.ip().to_canonical().is_loopback() && config.auth.is_local() {
+            return Err(SetupError(format!(
+                "{address} can be reached from other machines, and callers are not authenticated. Add an API key (`taskkeep key OWNER`) or [auth.jwt], or set auth.anonymous = true to let anyone in"
+            )));
+        }
+        let tls = config.tls.as_ref().map(acceptor).transpose()?;
+        Ok(Self { router, tls, limits: config.limits.clone() })
+    }
+}
+
+impl Switch {
+    /// Checks `config` as [`bind`] does, and reads its certificate. Calling the result switches.
+    pub fn prepare(
+        &self,
+        router: Router,
+        config: &Config,
+    ) -> Result<impl FnOnce() + use<>, SetupError> {
+        let (next, front) = (Front::new(self.address, router, config)?, self.front.clone());
+        Ok(move || front.store(next.into()))
+    }
 }
 
 /// Listens on `address`, a `host:port`. An address other than loopback is refused unless callers
@@ -40,12 +78,7 @@ pub async fn bind(address: &str, config: &Config) -> Result<Listener, SetupError
         .map_err(|error| unreadable(&error))?
         .min_by_key(SocketAddr::is_ipv6)
         .ok_or_else(|| unreadable(&"it has no address"))?;
-    if !wanted.ip().to_canonical().is_loopback() && config.auth.is_local() {
-        return Err(SetupError(format!(
-            "{wanted} can be reached from other machines, and callers are not authenticated. Add an API key (`taskkeep key OWNER`) or [auth.jwt], or set auth.anonymous = true to let anyone in"
-        )));
-    }
-    let tls = config.tls.as_ref().map(acceptor).transpose()?;
+    let front = Front::new(wanted, Router::new(), config)?;
     let (address, socket) = listen(wanted).map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::AddrInUse => {
@@ -61,7 +94,7 @@ pub async fn bind(address: &str, config: &Config) -> Result<Listener, SetupError
         };
         SetupError(format!("cannot listen on {wanted}: {advice}"))
     })?;
-    Ok(Listener { socket, address, tls, limits: config.limits.clone() })
+    Ok(Listener { socket, switch: Switch { address, front: ArcSwap::from_pointee(front).into() } })
 }
 
 fn listen(address: SocketAddr) -> io::Result<(SocketAddr, TcpListener)> {
@@ -105,18 +138,25 @@ fn acceptor(tls: &Tls) -> Result<TlsAcceptor, SetupError> {
 impl Listener {
     /// The address that was bound, with the real port if 0 was asked for.
     pub fn local_addr(&self) -> SocketAddr {
-        self.address
+        self.switch.address
+    }
+
+    /// The way to change what it serves, once it does.
+    pub fn switch(&self) -> Switch {
+        self.switch.clone()
     }
 
     /// Like `http://127.0.0.1:8420`.
     pub fn url(&self) -> String {
-        let scheme = if self.tls.is_some() { "https" } else { "http" };
-        format!("{scheme}://{}", self.address)
+        let scheme = if self.switch.front.load().tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.local_addr())
     }
 
     /// Serves `router` until `shutdown` resolves, and for at most a second more. Dropping the
     /// future closes every connection at once.
     pub async fn serve(self, router: Router, shutdown: impl Future<Output = ()>) {
+        let front = self.switch.front;
+        front.store(Front { router, ..Front::clone(&front.load()) }.into());
         let (closing, closed) = (CancellationToken::new(), CancellationToken::new());
         let _close = closed.drop_guard_ref();
         let (connections, mut shutdown) = (TaskTracker::new(), pin!(shutdown));
@@ -137,15 +177,15 @@ impl Listener {
             let _ = stream.set_nodelay(true);
             // A token for each connection, so that they share no lock.
             let (closing, closed) = (closing.child_token(), closed.child_token());
-            let (router, limits) = (router.clone(), self.limits.clone());
-            match self.tls.clone() {
+            let (front, Front { tls, limits, .. }) = (front.clone(), Front::clone(&front.load()));
+            match tls {
                 None => {
-                    connections.spawn(connection::serve(stream, router, limits, closing, closed))
+                    connections.spawn(connection::serve(stream, front, limits, closing, closed))
                 }
                 Some(tls) => connections.spawn(async move {
                     if let Ok(Ok(stream)) = timeout(limits.header_timeout, tls.accept(stream)).await
                     {
-                        connection::serve(stream, router, limits, closing, closed).await;
+                        connection::serve(stream, front, limits, closing, closed).await;
                     }
                 }),
             };

@@ -80,6 +80,8 @@ class BaseTurn:
         self.tracestate: str | None = given.get("tracestate")
         self.replaces: str | None = given.get("replaces")
         """Under `conversation="interrupt"`, the id of the task that this one displaced."""
+        self.started_version: str | None = given.get("startedVersion")
+        """The agent's `version` when the task began, if it had one."""
         self.children = [_child(each) for each in given.get("children", ())]
         """The task's children, in the order that they were spawned."""
         self._decoded: Decoded = given.get("decoded", [])

@@ -65,7 +65,7 @@ class LocalTask:
     An exception in the agent is raised in the test. It stands for a crash: `retry()` goes on.
     `messages` and `tasks` are the earlier work that the agent can read. `files` is as in `run`.
     `memory` is the context's, and tasks that are given one dict share it. `agents` are those that
-    can be spawned, by name. `replaces` is what `turn.replaces` gives.
+    can be spawned, by name. `replaces` and `started_version` are what the turn gives.
     """
 
     def __init__(
@@ -79,6 +79,7 @@ class LocalTask:
         memory: dict[str, Any] | None = None,
         agents: Mapping[str, Agent] | None = None,
         replaces: str | None = None,
+        started_version: str | None = None,
     ) -> None:
         check_file_mode(files)
         self.id = str(uuid.uuid4())
@@ -103,6 +104,7 @@ class LocalTask:
         """What has been committed to the context's memory."""
         self._agents = agents or {}
         self._replaces = replaces
+        self._started_version = started_version
         self._inbox = LocalInbox()
         self._family = LocalFamily(self._make_child)
         self._last_words: list[Part] = []
@@ -225,6 +227,7 @@ class LocalTask:
             "message": message,
             "history": self.history[: self.history.index(message)],
             "replaces": self._replaces,
+            "startedVersion": self._started_version,
         }
         self.state, self.said, self.wait_seconds, self.joining = "working", "", None, False
         self._last_words = []

@@ -8,27 +8,39 @@ use taskkeep_store::{Store, StoreError};
 use super::protocol::Ready;
 
 tokio::task_local! {
-    static STORE: Arc<dyn Store>;
+    static STARTING: (Arc<dyn Store>, IfBroken);
+}
+
+/// What becomes of an agent that fails to start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IfBroken {
+    /// It is served as it last described itself, and its tasks wait.
+    Wait,
+    /// It is an error.
+    Refuse,
 }
 
 /// Runs `starting`, in which each [`AgentSpec::jsonl`](crate::AgentSpec::jsonl) keeps its `ready`
-/// in `store`. An agent that then fails to start is served as it last described itself.
-pub async fn remembering_ready<T>(store: Arc<dyn Store>, starting: impl Future<Output = T>) -> T {
-    STORE.scope(store, starting).await
+/// in `store`.
+pub async fn remembering_ready<T>(
+    store: Arc<dyn Store>,
+    if_broken: IfBroken,
+    starting: impl Future<Output = T>,
+) -> T {
+    STARTING.scope((store, if_broken), starting).await
 }
 
 pub(super) async fn save(agent: &str, ready: &Ready) -> Result<(), StoreError> {
-    setting(agent, to_json(ready).into_bytes(), true).await.map(drop)
+    let Ok((store, _)) = STARTING.try_with(Clone::clone) else { return Ok(()) };
+    store.setting(&name(agent), to_json(ready).into_bytes(), true).await.map(drop)
 }
 
 pub(super) async fn load(agent: &str) -> Result<Option<Ready>, StoreError> {
-    let stored = setting(agent, Vec::new(), false).await?;
+    let Ok((store, IfBroken::Wait)) = STARTING.try_with(Clone::clone) else { return Ok(None) };
+    let stored = store.setting(&name(agent), Vec::new(), false).await?;
     Ok(from_json(&String::from_utf8_lossy(&stored)).ok())
 }
 
-async fn setting(agent: &str, value: Vec<u8>, replace: bool) -> Result<Vec<u8>, StoreError> {
-    match STORE.try_with(Arc::clone) {
-        Ok(store) => store.setting(&format!("ready of {agent}"), value, replace).await,
-        Err(_) => Ok(value),
-    }
+fn name(agent: &str) -> String {
+    format!("ready of {agent}")
 }

@@ -15,7 +15,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::future::{BoxFuture, try_join_all};
 use taskkeep_core::lifecycle::Policy;
 
-pub use self::last_ready::remembering_ready;
+pub use self::last_ready::{IfBroken, remembering_ready};
 use self::{
     pool::{Pool, WorkerSlot},
     supervisor::Launcher,
@@ -56,7 +56,8 @@ impl AgentSpec {
                 (Vec::new(), ready)
             }
         };
-        let pool = Pool::new(launcher, processes, started);
+        let slots = ready.slots.map_or(1, |slots| slots.get() as usize) * processes;
+        let pool = Pool::new(launcher, processes, started, slots);
         let mut policy = Policy::default();
         policy.conversation = ready.conversation.unwrap_or_default();
         policy.steering = ready.steering.unwrap_or_default();
@@ -64,7 +65,7 @@ impl AgentSpec {
             policy,
             style: ready.style.unwrap_or_default(),
             card: ready.card.unwrap_or_default(),
-            slots: ready.slots.map_or(1, |slots| slots.get() as usize) * processes,
+            slots,
             stop_grace: STOP_GRACE,
             ..Self::with_executor(name, Arc::new(pool))
         })
@@ -81,6 +82,10 @@ impl Executor for Pool {
             let slot = self.slot().await;
             seat(self, slot)
         })
+    }
+
+    fn capacity(&self) -> Option<usize> {
+        Some(self.capacity)
     }
 
     fn fails_to_start(&self) -> BoxFuture<'_, ()> {

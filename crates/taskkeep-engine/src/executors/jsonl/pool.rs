@@ -27,6 +27,8 @@ const PROBATION: Duration = Duration::from_secs(10);
 
 pub(super) struct Pool {
     pub(super) launcher: Launcher,
+    /// The slots of all its usual processes.
+    pub(super) capacity: usize,
     workers: watch::Sender<Workers>,
     quarantine: Quarantine,
     room_for_suspects: Arc<Semaphore>,
@@ -45,10 +47,16 @@ pub(super) struct WorkerSlot {
 
 impl Pool {
     /// Keeps `count` processes running, beginning with `started`: all of them, or none.
-    pub(super) fn new(launcher: Launcher, count: usize, started: Vec<Process>) -> Self {
+    pub(super) fn new(
+        launcher: Launcher,
+        count: usize,
+        started: Vec<Process>,
+        capacity: usize,
+    ) -> Self {
         let closing = CancellationToken::new();
         let pool = Self {
             launcher,
+            capacity,
             workers: watch::Sender::default(),
             quarantine: Quarantine::default(),
             room_for_suspects: Semaphore::new(MAX_EXTRA_PROCESSES).into(),

@@ -193,10 +193,12 @@ impl Process {
                 ready.protocol
             ));
         }
+        let mut features = ready.features.clone();
+        features.retain(|feature| *feature != Feature::Ping || !program.debugged);
         let (sender, receiver) = mpsc::unbounded_channel();
         let worker = Arc::new(Worker {
             slots: Arc::new(Semaphore::new(ready.slots.map_or(1, |slots| slots.get() as usize))),
-            features: ready.features.clone(),
+            features,
             hearing: Hearing::default(),
             scratch,
             stdin: sender,

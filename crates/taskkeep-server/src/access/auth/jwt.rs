@@ -53,7 +53,8 @@ struct Header {
 
 impl Verifier {
     /// An issuer that is down does not stop the server: API keys work, and tokens do once it is up.
-    pub(super) async fn start(config: &Jwt) -> Result<Self, SetupError> {
+    /// Until then, the keys that `earlier` has from the same address hold.
+    pub(super) async fn start(config: &Jwt, earlier: Option<&Self>) -> Result<Self, SetupError> {
         let setup = |problem: &str| SetupError(format!("auth.jwt: {problem}"));
         let local = |url: &Url| url.scheme() == "http" && is_loopback(url.authority());
         let url = Url::parse(&config.jwks_url)
@@ -68,10 +69,13 @@ impl Verifier {
             true => client.no_proxy(),
             false => client.https_only(true),
         };
+        let earlier = earlier.map(|it| &it.issuer).filter(|it| {
+            (&it.config.jwks_url, it.config.algorithm) == (&config.jwks_url, config.algorithm)
+        });
         let issuer = Arc::new(Issuer {
             config: config.clone(),
             client: client.build().map_err(|error| setup(&error.to_string()))?,
-            keys: RwLock::default(),
+            keys: RwLock::new(earlier.and_then(|it| it.keys.read().clone())),
             fetched: Arc::default(),
             last_problem: parking_lot::Mutex::default(),
         });

@@ -50,7 +50,7 @@ impl ApiKey {
 }
 
 impl Gate {
-    pub(crate) async fn new(config: &Config) -> Result<Self, SetupError> {
+    pub(crate) async fn new(config: &Config, earlier: Option<&Self>) -> Result<Self, SetupError> {
         let auth = &config.auth;
         let mut keys = HashMap::new();
         for key in &auth.keys {
@@ -73,8 +73,9 @@ impl Gate {
                 "cors.origins = [\"*\"] would let any web page drive your agents. List the origins, add an [[auth.key]], or set auth.anonymous = true".into(),
             ));
         }
+        let earlier = earlier.and_then(|gate| gate.jwt.as_ref());
         let jwt = match &auth.jwt {
-            Some(jwt) => Some(jwt::Verifier::start(jwt).await?),
+            Some(jwt) => Some(jwt::Verifier::start(jwt, earlier).await?),
             None => None,
         };
         Ok(Self { keys, jwt, config: config.clone() })

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Deserializer, de};
 use taskkeep::{AgentSpec, Allowed, Conversation, OnCrash, Schedule, Style, http};
 use toml::Spanned;
@@ -19,7 +19,7 @@ const DEFAULT_FILE: &str = "taskkeep.toml";
 const DEFAULT_STORE: &str = "taskkeep.db";
 
 /// The flags that say where the config and the store are.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Location {
     /// The config file [default: taskkeep.toml, if it is there]
     #[arg(long, env = "TASKKEEP_CONFIG", value_name = "FILE")]
@@ -61,10 +61,12 @@ pub(crate) struct Config {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Agent {
     pub(crate) name: String,
+    pub(crate) formerly: Vec<String>,
     pub(crate) command: Vec<String>,
     pub(crate) upstream: Option<String>,
     pub(crate) upstream_token_env: Option<String>,
     pub(crate) env: BTreeMap<String, String>,
+    pub(crate) env_file: Option<PathBuf>,
     pub(crate) protocol: Option<Protocol>,
     pub(crate) style: Option<Style>,
     pub(crate) conversation: Option<Conversation>,
@@ -194,9 +196,19 @@ impl<'de> Deserialize<'de> for Span {
 }
 
 impl Location {
-    pub(crate) fn read(self) -> Result<Config> {
+    /// The same place with its config file named, so that it is an error if that goes missing.
+    pub(crate) fn pinned(self) -> Self {
         let default = Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists());
-        let mut config = match self.config.or(default) {
+        Self { config: self.config.or(default), ..self }
+    }
+
+    pub(crate) fn file(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
+    }
+
+    pub(crate) fn read(self) -> Result<Config> {
+        let Self { config, store, secret_file } = self.pinned();
+        let mut config = match config {
             Some(path) => Config::read(&path)?,
             None => Config::default(),
         };
@@ -211,9 +223,9 @@ impl Location {
                 .context("the store's path is not UTF-8")?
                 .into();
         }
-        config.store = self.store.unwrap_or(config.store);
+        config.store = store.unwrap_or(config.store);
         config.secret_file =
-            self.secret_file.or(config.secret_file.map(|path| config.folder.join(path)));
+            secret_file.or(config.secret_file.map(|path| config.folder.join(path)));
         Ok(config)
     }
 }
@@ -221,10 +233,7 @@ impl Location {
 impl Config {
     fn read(path: &Path) -> Result<Self> {
         let file = path.display();
-        let bytes = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
-        let Ok(text) = String::from_utf8(bytes) else {
-            bail!("{file} is not UTF-8. Save it in that encoding");
-        };
+        let text = read_text(path)?;
         // The parser's own report quotes the line, which may hold a password.
         let at = |span: Option<Range<usize>>, problem: &str| {
             let line = text[..text.floor_char_boundary(span.unwrap_or_default().start)]
@@ -251,6 +260,12 @@ impl Config {
         }
         Ok(config)
     }
+}
+
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let file = path.display();
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {file}"))?;
+    String::from_utf8(bytes).map_err(|_| anyhow!("{file} is not UTF-8. Save it in that encoding"))
 }
 
 impl Agent {

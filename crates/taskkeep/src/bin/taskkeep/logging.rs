@@ -6,6 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use futures_util::{Stream, StreamExt};
+use taskkeep::Server;
 use tracing_subscriber::{EnvFilter, filter::LevelFilter, fmt, prelude::*};
 
 pub(crate) fn start() -> Result<()> {
@@ -28,11 +30,19 @@ pub(crate) fn start() -> Result<()> {
 }
 
 /// Serves with metrics, and with traces if OpenTelemetry's variables name a collector.
-pub(crate) async fn serve(mut server: taskkeep::Server, address: &str) -> Result<()> {
+pub(crate) async fn serve(
+    server: Server,
+    address: &str,
+    reloads: impl Stream<Item = Result<Server>>,
+) -> Result<()> {
     taskkeep::http::record_metrics()?;
     let traces = crate::traces::start().context("cannot export traces")?;
-    server.engine.traces = traces.is_some();
-    let served = server.serve(address).await;
+    let traced = |mut server: Server| {
+        server.engine.traces = traces.is_some();
+        server
+    };
+    let reloads = reloads.map(|next| next.map(traced).map_err(|error| format!("{error:#}").into()));
+    let served = traced(server).serve_with_reloads(address, reloads).await;
     if let Some(traces) = traces
         && let Err(error) = tokio::task::spawn_blocking(move || traces.shutdown()).await?
     {

@@ -37,7 +37,7 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     if let Some(Command::Serve { listen, store }) = args.command {
         let server = Server::new(store).agent(vendors::spec()).agent(renderer::spec());
         let server = team::specs().into_iter().fold(server, Server::agent);
-        return crate::logging::serve(server, &listen).await;
+        return crate::logging::serve(server, &listen, futures_util::stream::empty()).await;
     }
     let folder = tempfile::tempdir()?;
     let mut server = Process::start(&["demo", "serve"], &folder.path().join("tasks.db")).await?;

@@ -1,19 +1,25 @@
 //! `taskkeep serve`: turns the flags and the config into a server.
 
+mod env_file;
+mod triggers;
+mod watch;
+
 use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use futures_util::stream;
 use taskkeep::{
     AgentSpec, Conversation, Program, Server, StartError, Style, http,
     model::{AgentCard, AgentExtension, AgentSkill},
 };
 use toml::Spanned;
 
-use crate::config::{Agent, Config, Location, Protocol, Skill};
+use self::{triggers::Triggers, watch::Files};
+use crate::config::{Agent, Config, Location, Protocol, Skill, Span};
 
 pub(crate) const DEFAULT_LISTEN: &str = "127.0.0.1:8420";
 const READY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -34,40 +40,94 @@ pub(crate) struct Args {
     /// Start with a secret other than the store's. Stored credentials and webhooks are lost
     #[arg(long)]
     accept_new_secret: bool,
+    /// Reload when a file in the agents' folder changes, as on SIGHUP
+    #[arg(long)]
+    watch: bool,
+    /// Let a debugger hold the agents: one process each, with no time limits
+    #[arg(long)]
+    debug: bool,
     /// The agent to serve, in place of those in the config file
     #[arg(last = true)]
     command: Vec<String>,
 }
 
-pub(crate) async fn run(args: Args) -> Result<()> {
-    let mut config = args.location.read()?;
-    let listen = args.listen.or(config.listen.take());
-    let withheld =
-        config.agents.iter().filter_map(|it| it.get_ref().upstream_token_env.clone()).collect();
-    let (agents, folder) = match args.command.first() {
-        Some(program) => (
-            vec![Agent { name: name_for(program), command: args.command, ..Agent::default() }],
-            PathBuf::new(),
-        ),
-        None => (config.agents.drain(..).map(Spanned::into_inner).collect(), config.folder.clone()),
-    };
-    if agents.is_empty() {
-        bail!(
-            "there is no agent to serve. Run `taskkeep init python`, add an [[agent]] to taskkeep.toml, or name a command: `taskkeep serve -- wc -w`"
-        );
+pub(crate) async fn run(mut args: Args) -> Result<()> {
+    // First of all, since until then SIGHUP would end the process.
+    let mut triggers = Triggers::listen()?;
+    args.location = args.location.pinned();
+    let Plan { server, listen, files } = args.plan()?;
+    if args.watch {
+        triggers.watch(files).await;
     }
-    config.public_url = args.public_url.or(config.public_url);
-    let mut server = server(config);
-    server.engine.accept_new_secret = args.accept_new_secret;
-    let common = Program { folder, withheld, ..Program::default() };
-    for mut agent in agents {
-        agent.protocol = args.protocol.or(agent.protocol);
-        if let Some(card) = take_extended_card(&mut agent) {
-            server.http.extended_cards.insert(agent.name.clone(), card);
+    let (args, address) = (&args, &listen);
+    let reloads = stream::unfold(triggers, async move |mut triggers| {
+        triggers.next().await;
+        let plan = match args.plan() {
+            Ok(plan) => plan,
+            Err(error) => return Some((Err(error), triggers)),
+        };
+        if plan.listen != *address {
+            tracing::warn!("this change to `listen` takes effect only after a restart");
         }
-        server = server.agent_with(start(agent, common.clone()));
+        if args.watch {
+            triggers.watch(plan.files).await;
+        }
+        Some((Ok(plan.server), triggers))
+    });
+    crate::logging::serve(server, address, reloads).await
+}
+
+/// What the flags and the files call for.
+struct Plan {
+    server: Server,
+    listen: String,
+    files: Files,
+}
+
+impl Args {
+    fn plan(&self) -> Result<Plan> {
+        let mut config = self.location.clone().read()?;
+        let listen = self.listen.clone().or(config.listen.take()).unwrap_or(DEFAULT_LISTEN.into());
+        let tokens = config.agents.iter().filter_map(|it| it.get_ref().upstream_token_env.clone());
+        let withheld = tokens.collect();
+        let (agents, folder) = match self.command.first() {
+            Some(program) => {
+                let (name, command) = (name_for(program), self.command.clone());
+                (vec![Agent { name, command, ..Agent::default() }], PathBuf::new())
+            }
+            None => {
+                (config.agents.drain(..).map(Spanned::into_inner).collect(), config.folder.clone())
+            }
+        };
+        if agents.is_empty() {
+            bail!(
+                "there is no agent to serve. Run `taskkeep init python`, add an [[agent]] to taskkeep.toml, or name a command: `taskkeep serve -- wc -w`"
+            );
+        }
+        let files = Files::of(&folder, self.location.file(), &config, &agents);
+        config.public_url = self.public_url.clone().or(config.public_url);
+        let mut server = server(config);
+        server.engine.accept_new_secret = self.accept_new_secret;
+        let common = Program { folder, withheld, debugged: self.debug, ..Program::default() };
+        for mut agent in agents {
+            agent.protocol = self.protocol.or(agent.protocol);
+            if self.debug {
+                (agent.processes, agent.turn_timeout) = (None, None);
+                agent.ready_timeout = Some(Span(Duration::MAX));
+            }
+            if let Some(file) = &agent.env_file {
+                let read = env_file::read(&common.folder.join(file));
+                let variables =
+                    read.with_context(|| format!("agent {:?}: `env_file`", agent.name))?;
+                agent.env = variables.into_iter().chain(agent.env).collect();
+            }
+            if let Some(card) = take_extended_card(&mut agent) {
+                server.http.extended_cards.insert(agent.name.clone(), card);
+            }
+            server = server.agent_with(start(agent, common.clone()));
+        }
+        Ok(Plan { server, listen, files })
     }
-    crate::logging::serve(server, listen.as_deref().unwrap_or(DEFAULT_LISTEN)).await
 }
 
 fn name_for(program: &str) -> String {
@@ -118,8 +178,8 @@ async fn start_process(agent: &Agent, common: Program) -> Result<AgentSpec, Star
 }
 
 async fn start_upstream(agent: &Agent, address: &str) -> Result<AgentSpec, StartError> {
-    let read = |name| {
-        std::env::var(name).map_err(|error| {
+    let read = |name: &String| {
+        agent.env.get(name).cloned().map_or_else(|| std::env::var(name), Ok).map_err(|error| {
             StartError::Setup(format!(
                 "agent {:?}: `upstream_token_env` names {name}: {error}",
                 agent.name
@@ -143,6 +203,7 @@ async fn start(agent: Agent, common: Program) -> Result<AgentSpec, StartError> {
     set(&mut spec.style, agent.style);
     set(&mut spec.policy.conversation, agent.conversation);
     set(&mut spec.policy.steering, agent.steering);
+    spec.formerly.clone_from(&agent.formerly);
     spec.internal = agent.internal;
     spec.schedules = agent.schedules.iter().map(|it| it.0.clone()).collect();
     set(&mut spec.slots, agent.slots.map(|slots| slots.get() as usize));
