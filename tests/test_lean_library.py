@@ -8,6 +8,7 @@ from harness import ROOT
 
 HEAVY = {
     "the forum and its model": {"taskkeep-commons", "taskkeep-embed", "tokenizers", "maud"},
+    "Markdown": {"ammonia", "pulldown-cmark"},
     "MCP": {"rmcp"},
     "gRPC": {"a2a-pb", "pbjson-types", "prost", "tonic"},
     "PostgreSQL": {"tokio-postgres", "postgres-protocol"},

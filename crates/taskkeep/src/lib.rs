@@ -29,6 +29,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `grpc` | The gRPC binding |
+//! | `markdown` | Markdown in the console |
 //! | `mcp` | Each agent as an MCP tool, at `/mcp` |
 //! | `postgres` | The PostgreSQL store |
 //! | `schedules` | Cron schedules |

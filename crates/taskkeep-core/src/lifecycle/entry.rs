@@ -70,6 +70,8 @@ pub enum EntryKind {
         /// When the next is due.
         until: Timestamp,
     },
+    /// The turn ended with a `join`.
+    Joining,
     /// The turn ended in an error.
     Error(Failure),
 }

@@ -111,6 +111,7 @@ enum Happened {
         error: Option<Failure>,
     },
     Usage(Usage),
+    Joining,
     Waiting {
         until: Timestamp,
     },
@@ -186,6 +187,7 @@ impl EntryView {
                 Happened::Step { name, started, finished, attempt, bytes, usage, error }
             }
             EntryKind::Usage(usage) => Happened::Usage(usage),
+            EntryKind::Joining => Happened::Joining,
             EntryKind::Waiting { until } => Happened::Waiting { until },
             EntryKind::Error(failure) => Happened::Error {
                 detail: for_operator.then(|| failure.message().into()),

@@ -5,6 +5,8 @@
 
 mod actions;
 mod log;
+#[cfg(feature = "markdown")]
+mod markdown;
 mod views;
 
 use std::sync::Arc;
@@ -61,7 +63,10 @@ const ASSETS: &[(&str, &str)] = assets![
 
 pub(crate) fn routes() -> Router<Arc<Server>> {
     let page = async || respond("text/html; charset=utf-8", PAGE);
-    Router::new()
+    let routes = Router::new();
+    #[cfg(feature = "markdown")]
+    let routes = routes.route("/console/api/markdown", post(markdown::render));
+    routes
         .route("/console", get(page))
         .route("/console/", get(async || Redirect::to("../console")))
         .route("/console/{file}", get(asset))

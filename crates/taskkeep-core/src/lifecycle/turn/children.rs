@@ -4,7 +4,7 @@ use super::ActiveTurn;
 use crate::{
     Error, ErrorKind, Timestamp,
     lifecycle::{
-        Birth, Letter, MAX_CHILDREN, MAX_DEPTH, Phase, Reason, Reply, family::Spawned,
+        Birth, EntryKind, Letter, MAX_CHILDREN, MAX_DEPTH, Phase, Reason, Reply, family::Spawned,
         record::Transition,
     },
     model::TaskState,
@@ -112,6 +112,7 @@ impl Transition<'_> {
             return self.set_phase(Phase::Ready);
         }
         self.set_phase(Phase::Joining { until });
+        self.entry(EntryKind::Joining);
         // They may have paused or ended while this turn ran.
         self.send(self.record.id.clone(), Letter::CheckChildren);
     }
