@@ -60,6 +60,12 @@ impl Engine {
         let (webhooks, hosts) = (Sender::new(node.clone(), client.clone()), Arc::default());
         let lasting = Lasting { node: node.clone(), webhooks, hosts, retiring: TaskTracker::new() };
         let engine = Self::new(lasting.into(), settings, agents, client, &[]);
+        #[cfg(feature = "schedules")]
+        for host in &engine.hosts {
+            for schedule in &host.spec.schedules {
+                crate::run::schedule::register(host, schedule).await?;
+            }
+        }
         engine.take_over();
         let Lasting { webhooks, hosts, .. } = &*engine.lasting;
         node.spawn(webhooks.clone().run());

@@ -2,13 +2,10 @@
 
 use std::sync::Arc;
 
-use taskkeep_core::Error;
+use taskkeep_core::{Error, lifecycle::Scope};
 use taskkeep_store::{COPIES, Folded, LogQuery, Start, StoreError, fold, offload::sized};
 
-use crate::{
-    agent::AgentSpec,
-    node::{Node, Share},
-};
+use crate::node::{Node, Share};
 
 pub(crate) async fn load(
     node: &Arc<Node>,
@@ -31,17 +28,17 @@ pub(crate) async fn load(
     Ok(folded)
 }
 
-/// The task as of event `upto`, or with `None` as it is now, if it is `agent`'s and `owner`'s.
+/// The task as of event `upto`, or with `None` as it is now, if it is `owner`'s and `is_in` holds.
 pub(crate) async fn load_in(
     node: &Arc<Node>,
-    agent: &AgentSpec,
     owner: &str,
+    is_in: impl Fn(&Scope) -> bool,
     id: &str,
     upto: Option<u64>,
 ) -> Result<Folded, Error> {
     let query = LogQuery { upto, owner: Some(owner.into()), ..LogQuery::whole() };
     let folded = load(node, id, query).await.map_err(|error| node.report(error))?;
-    folded.filter(|it| agent.keeps_for(owner, &it.record.scope)).ok_or_else(Error::task_not_found)
+    folded.filter(|it| is_in(&it.record.scope)).ok_or_else(Error::task_not_found)
 }
 
 /// If this fails, a later read tries again.

@@ -20,12 +20,21 @@ use crate::{
 
 /// Keeps the schedule until its host retires. Its first firing is the first after its first start.
 pub(crate) fn start(host: Arc<Host>, schedule: Schedule) {
-    let (node, agent) = (host.node.clone(), &host.spec.name);
-    let names: Vec<&str> = ["schedule", agent].into_iter().chain(schedule.identity()).collect();
-    let scope = Scope { owner: schedule.owner.clone(), agent: agent.clone() };
-    let context = ContextId { scope, id: derived_id(&names) };
+    let (node, context) = (host.node.clone(), context_of(&host, &schedule));
     let (retired, now) = (host.retired.clone(), node.now());
     node.spawn(retired.run_until_cancelled_owned(keep(host, schedule, context, now)).map(drop));
+}
+
+/// Stores that first start, so that it counts even if the engine is stopped at once.
+pub(crate) async fn register(host: &Host, schedule: &Schedule) -> Result<(), StoreError> {
+    mark(&host.node, &context_of(host, schedule), host.node.now(), false).await.map(drop)
+}
+
+fn context_of(host: &Host, schedule: &Schedule) -> ContextId {
+    let agent = &host.spec.name;
+    let names: Vec<&str> = ["schedule", agent].into_iter().chain(schedule.identity()).collect();
+    let scope = Scope { owner: schedule.owner.clone(), agent: agent.clone() };
+    ContextId { scope, id: derived_id(&names) }
 }
 
 /// The time up to which firings have been dealt with. It becomes `at` if there is none, or if `replace`.

@@ -76,8 +76,9 @@ impl Service {
 
     /// One of the caller's tasks as of event `upto`, or with `None` as it is now.
     async fn load(&self, caller: &Caller, id: &str, upto: Option<u64>) -> Result<Folded, Error> {
-        let node = self.node();
-        node.read_for(&caller.tab, || load_in(node, self.spec(), &caller.owner, id, upto)).await
+        let (node, owner) = (self.node(), &caller.owner);
+        let is_in = |scope: &Scope| self.spec().keeps_for(owner, scope);
+        node.read_for(&caller.tab, || load_in(node, owner, is_in, id, upto)).await
     }
 
     fn scope(&self, caller: &Caller) -> Scope {
