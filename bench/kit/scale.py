@@ -4,11 +4,25 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
-from . import ROOT, Fault, Json, build, cli, growth, overload, page, pressure, teams, trouble
+from . import (
+    ROOT,
+    Fault,
+    Json,
+    build,
+    cli,
+    growth,
+    overload,
+    page,
+    pressure,
+    search,
+    teams,
+    trouble,
+)
 from .figure import Figure, Setting
 
 CHECKS: dict[str, Callable[[Setting], Iterator[Figure]]] = {
     "stored": growth.stored,
+    "search": search.words,
     "paused": growth.paused,
     "chunks": pressure.chunks,
     "streams": pressure.streams,

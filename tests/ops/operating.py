@@ -27,6 +27,14 @@ def acting_as(server, owner):
     return server
 
 
+def api(server, path, viewer="root", status=200, body=None, **params):
+    """Calls the console's API. With a body it is a POST."""
+    url, method = f"{server.url}/console/api/{path}", "GET" if body is None else "POST"
+    reply = server.http.request(method, url, params=params, json=body, headers=bearer(viewer))
+    assert reply.status_code == status, reply.text
+    return reply.json() if reply.headers["content-type"].endswith("json") else reply.text
+
+
 def taskkeep(folder, *arguments, status=0):
     command = [BIN, *map(str, arguments)]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=PATIENCE * 3)

@@ -40,7 +40,7 @@ pub(crate) struct Agent {
     pub(crate) http: Http,
     pub(crate) card: AgentCard,
     pub(crate) interface: Interface,
-    /// The interface for calls that exist only in REST: authorize and receipt.
+    /// The interface for calls that exist only in REST, such as authorize and receipt.
     pub(crate) rest: Interface,
     /// Whether the agent speaks 0.3. Its card says so at first, and its replies later.
     pub(crate) is_legacy: AtomicBool,
@@ -215,10 +215,31 @@ impl Client {
             receipt: String,
         }
         impl Reply for Signed {}
+        Ok(self.over_rest::<Signed>(&["tasks", id, "receipt"], None).await?.receipt)
+    }
+
+    /// Has a taskkeep server run a failed task again, and returns the new one. Asked twice for one
+    /// task, it makes one.
+    pub async fn retry(&self, id: &str) -> Result<Task, Error> {
+        self.over_rest(&["tasks", &format!("{id}:retry")], Some(json!({}))).await
+    }
+
+    /// `POST /tasks:retry` of a taskkeep server: runs again the failed tasks that `filter` matches.
+    pub async fn retry_failed(&self, filter: Value) -> Result<Value, Error> {
+        self.over_rest(&["tasks:retry"], Some(filter)).await
+    }
+
+    /// `GET /tasks/{id}/steps` of a taskkeep server: what a task did. It is for operators.
+    pub async fn steps(&self, id: &str) -> Result<Value, Error> {
+        self.over_rest(&["tasks", id, "steps"], None).await
+    }
+
+    /// A call that only REST has. It is a POST if it has a body.
+    async fn over_rest<T: Reply>(&self, path: &[&str], body: Option<Value>) -> Result<T, Error> {
         let Agent { http, rest, .. } = &*self.agent;
-        let url = rest.at(&["tasks", id, "receipt"]);
-        let response = http.send(Request::new(Method::GET, url, None)).await?;
-        Ok(Binding::Rest.read::<Signed>(response).await?.receipt)
+        let verb = if body.is_some() { Method::POST } else { Method::GET };
+        let request = Request::new(verb, rest.at(path), body.map(|body| body.to_string()));
+        Binding::Rest.read(http.send(request).await?).await
     }
 
     pub(crate) fn streams(&self) -> bool {

@@ -70,6 +70,8 @@ impl Engine {
         let Lasting { webhooks, hosts, .. } = &*engine.lasting;
         node.spawn(webhooks.clone().run());
         node.spawn(courier::run(node.clone(), hosts.clone()));
+        let store = node.store.clone();
+        node.spawn(async move { taskkeep_store::keep_index(&*store).await });
         if let Some(lease) = node.store.lease() {
             node.spawn(cluster::keep_leases(node.clone(), lease));
             node.spawn(cluster::follow_other_nodes(node.clone(), hosts.clone()));

@@ -23,7 +23,7 @@ pub use agent::{
 };
 pub use engine::Engine;
 pub use executors::{IfBroken, Program, remembering_ready};
-pub use inspect::{Inspector, ListedTask, TaskView, Timeline, Viewer};
+pub use inspect::{Failed, FailureFilter, Inspector, ListedTask, TaskView, Timeline, Viewer};
 pub use node::{Share, Span, Tab};
 pub use read::{Body, Contents, Context, Events, TextForm};
 pub use service::{Caller, Service};

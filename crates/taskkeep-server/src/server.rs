@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use taskkeep_core::{Error, Timestamp};
-use taskkeep_engine::{AgentSpec, Engine, Inspector, Service};
+use taskkeep_engine::{AgentSpec, Engine, FailureFilter, Inspector, Service};
 
 use crate::{
     access::{Gate, Quotas},
@@ -38,6 +38,13 @@ impl Server {
             let spec = service.spec();
             !spec.internal && (spec.name == name || AgentSpec::check_name(name).is_ok())
         })
+    }
+
+    /// `filter`, with the earlier names of its agent.
+    pub(crate) fn with_former_names(&self, filter: FailureFilter) -> FailureFilter {
+        let service = filter.agent.as_ref().and_then(|name| self.engine.service(name));
+        let names = service.into_iter().flat_map(|service| service.spec().formerly.clone());
+        FailureFilter { formerly: names.collect(), ..filter }
     }
 
     /// The agent that a request's path and `tenant` choose.

@@ -69,6 +69,9 @@ pub fn record_metrics() -> Result<(), SetupError> {
     metrics::describe_counter!("taskkeep_reloads_total", "Reloads, by outcome.");
     metrics::describe_counter!("taskkeep_damaged_reads_total", "Reads that found damage.");
     metrics::describe_counter!("taskkeep_webhook_failures_total", "Failed webhook calls.");
+    metrics::describe_counter!("taskkeep_input_tokens_total", "Tokens that models read.");
+    metrics::describe_counter!("taskkeep_output_tokens_total", "Tokens that models wrote.");
+    metrics::describe_counter!("taskkeep_cost_millionths_total", "What agents say they spent.");
     // Samples pile up until they are sorted into buckets, whether or not anyone scrapes.
     let upkeep = move || {
         loop {

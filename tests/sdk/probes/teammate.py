@@ -32,6 +32,14 @@ async def agent(turn):
             Path(label).touch()
             raise Crash if IS_LOCAL else os._exit(1)
 
+    def unless_fixed(label):
+        if not Path(label).exists():
+            raise KeyError(f"{label} is not fixed")
+
+    def pay(name):
+        with Path("ledger").open("a") as ledger:
+            print(name, file=ledger)
+
     async def attempt(*move):
         try:
             await play([move])
@@ -79,6 +87,12 @@ async def agent(turn):
         "step": lambda name, *moves: turn.step(name, play, moves),
         "gate": gate,
         "crash once": crash_once,
+        "bug": unless_fixed,
+        "pay": pay,
+        "use": lambda model, tokens: turn.usage(
+            model=model, input_tokens=tokens, cost=tokens / 100
+        ),
+        "need auth": turn.need_auth,
         "try": attempt,
         "see": lambda name: [getattr(turn, name)],
         "context": context,

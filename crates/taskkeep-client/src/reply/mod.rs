@@ -17,6 +17,8 @@ pub(crate) trait Reply: DeserializeOwned {
     }
 }
 
+impl Reply for serde_json::Value {}
+
 /// Whether a task has completed with nothing to show for it.
 pub(crate) fn lacks_its_answer(task: &Task) -> bool {
     task.status.state == TaskState::Completed

@@ -45,6 +45,9 @@ pub enum EntryKind {
         attempt: u32,
         /// By what.
         cause: Cause,
+        /// If the server died: the attempt's last sign of life before that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        since: Option<Timestamp>,
     },
     /// A step ended.
     Step {
@@ -72,8 +75,31 @@ pub enum EntryKind {
     },
     /// The turn ended with a `join`.
     Joining,
+    /// An operator did what the event shows as the client's doing.
+    Operator {
+        /// The owner that the operator is known as.
+        name: String,
+    },
+    /// The task is a retry, and has taken over all of its events so far.
+    Retried {
+        /// The task that failed.
+        of: String,
+        /// The finished children that it has taken over.
+        children: Vec<String>,
+    },
     /// The turn ended in an error.
     Error(Failure),
+}
+
+impl EntryKind {
+    /// What it adds to the task's usage.
+    pub fn usage(&self) -> &[Usage] {
+        match self {
+            Self::Step { usage, .. } => usage,
+            Self::Usage(usage) => std::slice::from_ref(usage),
+            _ => &[],
+        }
+    }
 }
 
 /// What cut an attempt short.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 const MAX_MESSAGE_BYTES: usize = 2 << 10;
 const MAX_TRACEBACK_BYTES: usize = 16 << 10;
+const MAX_CAUSE_BYTES: usize = 200;
 
 /// What went wrong in a step or a turn. No client is shown it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +35,22 @@ impl Failure {
 
     pub(super) fn without_traceback(self) -> Self {
         Self { traceback: String::new(), ..self }
+    }
+}
+
+/// Why a task failed, in so few words that its record can hold them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Summed {
+    pub(super) text: String,
+    /// Whether it is from a [`Failure`].
+    pub(super) is_private: bool,
+}
+
+impl Summed {
+    pub(super) fn new(words: &str, is_private: bool) -> Box<Self> {
+        let line = words.trim_start().lines().next().unwrap_or_default();
+        Self { text: line[..line.floor_char_boundary(MAX_CAUSE_BYTES)].into(), is_private }.into()
     }
 }
 

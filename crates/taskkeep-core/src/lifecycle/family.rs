@@ -55,6 +55,12 @@ pub(super) struct Spawned {
     pub(super) answered: (u64, u64),
     #[serde(skip_serializing_if = "is_default")]
     pub(super) is_canceled: bool,
+    /// Set if it had ended when this task took it over from a failed one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) ended: Option<TaskState>,
+    /// The ids of the children that it has taken the place of, in retries of its parent.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) formerly: Vec<String>,
 }
 
 /// A task's children, by id.
@@ -117,8 +123,8 @@ impl Roster {
             key: child.key.clone(),
             agent: child.agent.clone(),
             state: match standings.get(id) {
-                None => TaskState::Submitted,
-                Some(_) if child.answered.1 == parent.turn_number() => TaskState::InputRequired,
+                _ if child.answered.1 == parent.turn_number() => TaskState::InputRequired,
+                None => child.ended.unwrap_or(TaskState::Submitted),
                 Some(now) if now.state.is_paused() && child.has_dealt_with(now) => {
                     TaskState::Working
                 }
@@ -126,6 +132,12 @@ impl Roster {
             },
         };
         spawned.into_iter().map(view).collect()
+    }
+
+    /// The present id of each child that the agent may know by an earlier one.
+    pub fn renamed(&self) -> BTreeMap<String, String> {
+        let pairs = self.0.iter().flat_map(|(id, it)| it.formerly.iter().map(move |was| (was, id)));
+        pairs.map(|(was, id)| (was.clone(), id.clone())).collect()
     }
 }
 
@@ -158,7 +170,7 @@ impl Record {
 
     /// The wake of a join whose children, of which `ended` have ended, are all done.
     pub fn wake_for_endings(&self, ended: u64) -> Option<Wake> {
-        (ended >= u64::from(self.children()))
+        (ended + u64::from(self.progress.ties.inherited) >= u64::from(self.children()))
             .then(|| Wake { turn: self.turn_number(), paused: None })
     }
 

@@ -7,10 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Decision, Effect, Letter, Phase, Record, record::Transition};
-use crate::{
-    Error, ErrorKind, Metadata, Timestamp,
-    model::{Part, TaskState},
-};
+use crate::{Error, ErrorKind, Metadata, Timestamp, model::Part};
 
 /// How many unfinished tasks a context's line may have.
 pub const MAX_LINE: u64 = 1000;
@@ -93,6 +90,11 @@ impl Place {
 }
 
 impl Record {
+    /// Whether it has yet to be told that it is first in its line.
+    pub fn is_behind(&self) -> bool {
+        self.phase() == Phase::Behind || self.progress.ties.is_behind
+    }
+
     /// Puts a task that has just been submitted in its context's line.
     pub fn join_line(&mut self, place: Place, now: Timestamp) -> Decision {
         let mut decision = Decision::default();
@@ -114,7 +116,7 @@ impl Transition<'_> {
                 format!("Waiting for {ahead} tasks of this context to end. The first is {first}.")
             }
         };
-        self.set_status(TaskState::Submitted, vec![Part::text(note)], Metadata::new());
+        self.set_status(self.record.state, vec![Part::text(note)], Metadata::new());
         self.set_phase(Phase::Behind);
         // The latest first, so that none of them is released only to be canceled.
         displaced.into_iter().rev().for_each(|task| self.send(task, Letter::Displace));
@@ -129,8 +131,15 @@ impl Transition<'_> {
 
     /// The task is first in its line.
     pub(super) fn release(&mut self) {
-        if self.record.phase() == Phase::Behind {
-            self.set_phase(Phase::Ready);
+        let was_behind = std::mem::take(&mut self.record.progress.ties.is_behind);
+        match self.record.phase() {
+            Phase::Behind => self.set_phase(Phase::Ready),
+            pause @ Phase::Paused { .. } if was_behind => {
+                self.set_phase(pause);
+                // A node may have claimed the pause, to time it out.
+                self.effect(Effect::Evict);
+            }
+            _ => {}
         }
     }
 

@@ -20,6 +20,7 @@ mod line;
 mod memory;
 mod policy;
 mod record;
+mod retry;
 mod turn;
 mod usage;
 mod variable;
@@ -36,6 +37,7 @@ pub use line::{Conversation, Line, MAX_LINE, Place};
 pub use memory::{Edit, Edits, MAX_MEMORY_BYTES, Remembered};
 pub use policy::{OnCrash, Policy};
 pub use record::{Phase, Reason, Record, Scope, StopReason, Summary};
+pub use retry::Retry;
 pub use turn::{
     Act, ActiveTurn, Annotation, FirstAct, Kept, MAX_ACT_BYTES, MAX_ARTIFACTS, MAX_OUTPUT_BYTES,
     MAX_UNREAD, Mailbox, Rewind, Saved, SavedStep, Style, TurnEnd, split_history,

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::Conversation;
+use super::{Conversation, Phase};
+use crate::Timestamp;
 
 /// What happens to a turn that is cut short.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -32,6 +33,13 @@ pub struct Policy {
     pub conversation: Conversation,
     /// Whether a task takes messages while it is submitted or working.
     pub steering: bool,
+}
+
+impl Policy {
+    /// The phase of a pause that begins `now`.
+    pub(super) fn pause(&self, now: Timestamp) -> Phase {
+        Phase::Paused { expires: self.pause_timeout.map(|span| now.after(span)) }
+    }
 }
 
 impl Default for Policy {

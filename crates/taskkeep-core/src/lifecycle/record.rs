@@ -1,12 +1,12 @@
 //! What the state machine remembers of a task, and the small moves that transitions are made of.
 
-use std::ops::Deref;
+use std::{ops::Deref, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
     Decision, Effect, Entry, EntryKind, Event, Letter, Lifetime, MAX_ENTRIES, Schedule, Usage,
-    turn::Receiving, variable, version::Versions,
+    failure::Summed, turn::Receiving, variable, version::Versions,
 };
 use crate::{
     Metadata, Timestamp,
@@ -70,12 +70,14 @@ pub(super) struct Progress {
     pub(super) usage: Vec<Usage>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(super) versions: Option<Box<Versions>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) cause: Option<Box<Summed>>,
 }
 
 impl Progress {
     pub(super) fn new(phase: Phase) -> Self {
         let (turn, ties, usage) = Default::default();
-        Self { phase, turn, entries: 0, inbox_read: 0, ties, usage, versions: None }
+        Self { phase, turn, entries: 0, inbox_read: 0, ties, usage, versions: None, cause: None }
     }
 }
 
@@ -93,6 +95,13 @@ pub(super) struct Ties {
     pub(super) is_in_line: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) replaces: Option<String>,
+    /// Set for a retry that starts in a pause, until it is first in its line.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) is_behind: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) retry_of: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) origin: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) parent: Option<String>,
     /// How many ancestors it has.
@@ -100,6 +109,9 @@ pub(super) struct Ties {
     pub(super) depth: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) children: u32,
+    /// How many of those had ended when it took them over from a failed task.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) inherited: u32,
     /// The id of the task on another server that does its work.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) remote: Option<String>,
@@ -216,11 +228,38 @@ pub(super) struct TurnState {
     /// The last event before the turn's latest checkpoint, or before the turn.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) baseline: u64,
-    /// The idempotency key of a turn that began before its task existed.
+    /// The idempotency key of a turn that began before its task existed, or in another task.
     #[serde(skip_serializing_if = "is_default")]
     pub(super) key: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(super) receiving: Receiving,
+    /// The time-out of the join that came before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) join_for: Option<Duration>,
+    /// When its agent last did something in this attempt, in microseconds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) last_act: i64,
+    /// Whether it has yet to run since it was taken over from a failed task, or is to be taken over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) is_inherited: bool,
+}
+
+impl TurnState {
+    /// The same turn, with no attempt spent.
+    pub(super) fn taken_over(self, key: String) -> Self {
+        let Self { index, reason, checkpointed, receiving, join_for, is_inherited, .. } = self;
+        let key = Some(key);
+        Self {
+            index,
+            reason,
+            checkpointed,
+            key,
+            receiving,
+            join_for,
+            is_inherited,
+            ..Self::default()
+        }
+    }
 }
 
 impl Deref for Record {
@@ -300,6 +339,16 @@ impl Record {
     /// The number of the last private entry.
     pub fn entries(&self) -> u64 {
         self.progress.entries
+    }
+
+    /// Why it failed, in a line. An agent's error is for operators alone.
+    pub fn cause(&self, for_operator: bool) -> Option<&str> {
+        let cause = self.progress.cause.as_ref()?;
+        Some(if for_operator || !cause.is_private {
+            &cause.text
+        } else {
+            "The agent hit an error."
+        })
     }
 
     /// What its own turns have used, by model.
@@ -384,6 +433,13 @@ impl Transition<'_> {
         }
     }
 
+    /// Notes that an operator, and not the client, caused that event.
+    pub(super) fn note_operator(&mut self, name: &str, event: u64) {
+        let before = self.decision.entries.len();
+        self.entry(EntryKind::Operator { name: name.into() });
+        self.decision.entries[before..].iter_mut().for_each(|entry| entry.after = event);
+    }
+
     /// Sets the phase, and with it the task's place in the queues.
     pub(super) fn set_phase(&mut self, phase: Phase) {
         self.record.progress.phase = phase;
@@ -427,6 +483,15 @@ impl Transition<'_> {
 
     /// Ends the task for good.
     pub(super) fn finish(&mut self, state: TaskState, parts: Vec<Part>) {
+        if state == TaskState::Failed {
+            let words = parts.iter().find_map(Part::as_text).unwrap_or_default();
+            self.record.progress.cause = Some(Summed::new(words, false));
+            // A retry goes on from a pause, or else with the turn that did not end.
+            match self.record.phase() {
+                Phase::Paused { .. } => self.turn().baseline = self.record.seq,
+                _ => self.turn().is_inherited = true,
+            }
+        }
         self.set_status(state, parts, Metadata::new());
         self.set_phase(Phase::Ended);
         self.effect(match state {
@@ -444,9 +509,21 @@ impl Transition<'_> {
 
     /// Queues the next turn, for something that came from outside.
     pub(super) fn resume(&mut self, reason: Reason, message: Option<Message>) {
+        if self.turn().is_inherited {
+            self.effect(Effect::EraseAll(Lifetime::Turn));
+        }
         self.hear(message);
-        self.set_phase(Phase::Ready);
+        self.queue();
         self.next_turn(reason);
+    }
+
+    /// Has the turn run as soon as its place in the line allows.
+    pub(super) fn queue(&mut self) {
+        self.set_phase(if self.record.progress.ties.is_behind {
+            Phase::Behind
+        } else {
+            Phase::Ready
+        });
     }
 
     pub(super) fn next_turn(&mut self, reason: Reason) {

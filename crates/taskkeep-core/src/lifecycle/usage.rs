@@ -41,8 +41,16 @@ impl Usage {
 
     /// Adds this to the sum for its model.
     pub fn add_to(&self, sums: &mut Vec<Self>) {
+        self.add_as(&self.model, sums);
+    }
+
+    /// Like [`Self::add_to`], for the sums of one task.
+    pub(super) fn add_to_few(&self, sums: &mut Vec<Self>) {
         let has_room = sums.len() < MAX_MODELS || sums.iter().any(|sum| sum.model == self.model);
-        let model = if has_room { &self.model } else { OTHER_MODELS };
+        self.add_as(if has_room { &self.model } else { OTHER_MODELS }, sums);
+    }
+
+    fn add_as(&self, model: &str, sums: &mut Vec<Self>) {
         let at = sums.iter().position(|sum| sum.model == model).unwrap_or_else(|| {
             sums.push(Self { model: model.into(), ..Self::default() });
             sums.len() - 1

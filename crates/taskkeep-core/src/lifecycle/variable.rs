@@ -22,6 +22,11 @@ pub(super) const STEP_VALUE: &str = "turn/step/";
 pub(super) const STEP_TYPES: &str = "turn/types/";
 pub(super) const STEP_OUTPUT: &str = "turn/chunks/";
 
+/// Whether a retry takes the variable over as it is. It makes the others anew, or must not have them.
+pub(super) fn outlives_a_failure(name: &str) -> bool {
+    !(matches!(name, CREDENTIAL | BASELINES | ARTIFACT_SIZES) || name.starts_with(CHILD))
+}
+
 pub(super) fn of_step(kind: &str, name: &str) -> String {
     format!("{kind}{}", to_json(name))
 }
@@ -64,6 +69,9 @@ pub struct RequestOptions {
     /// What tracing vendors add to it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tracestate: Option<String>,
+    /// The operator who sent it in the owner's name. That goes in the private history.
+    #[serde(skip)]
+    pub operator: Option<String>,
 }
 
 impl RequestOptions {
@@ -75,6 +83,7 @@ impl RequestOptions {
 
     /// The usual request has none, and then nothing is stored.
     pub(super) fn to_store(&self) -> Option<Effect> {
-        (*self != Self::default()).then(|| store(OPTIONS, self))
+        let none = Self { operator: self.operator.clone(), ..Self::default() };
+        (*self != none).then(|| store(OPTIONS, self))
     }
 }

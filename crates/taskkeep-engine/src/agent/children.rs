@@ -63,8 +63,9 @@ impl Turn {
                 format!("is over the limit of {MAX_KEY_BYTES} bytes"),
             ));
         }
-        let id = |of: &str| derived_id(&[of, &self.task_id, &self.idempotency_key, &key]);
-        let (child, message_id) = (id("child"), id("request"));
+        let origin = self.origin.as_ref().unwrap_or(&self.task_id);
+        let id = |of: &str| derived_id(&[of, origin, &self.idempotency_key, &key]);
+        let (child, message_id) = (self.present_id(&id("child")).to_owned(), id("request"));
         let message = Message {
             task_id: child.clone(),
             context_id: id("context"),
@@ -80,7 +81,7 @@ impl Turn {
         child: String,
         parts: Vec<Part>,
     ) -> Result<Act, Error> {
-        let node = self.node();
+        let (node, child) = (self.node(), self.present_id(&child).to_owned());
         let message = from_parent(derived_id(&["answer", &self.idempotency_key, &child]), parts)?;
         let query =
             LogQuery { upto: Some(0), owner: Some(self.owner.clone()), ..LogQuery::after(0) };

@@ -62,6 +62,12 @@ pub struct TurnInput {
     /// The task's children, in the order that they were spawned.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Child>,
+    /// See [`Record::origin`]. It is set only for a retry.
+    #[serde(skip)]
+    pub(crate) origin: Option<String>,
+    /// The present id of each child that a failed task knew by another.
+    #[serde(skip)]
+    pub(crate) renamed: BTreeMap<String, String>,
     #[serde(skip)]
     pub(crate) mailbox: Mailbox,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -93,9 +99,15 @@ impl TurnInput {
             traceparent: options.traceparent,
             tracestate: options.tracestate,
             started_version: record.started_version().map(Into::into),
+            origin: record.retry_of().map(|_| record.origin().into()),
             suspects: record.suspects_in_process(),
             ..Self::default()
         }
+    }
+
+    /// `id`, unless it is that of a child whose place another has taken in a retry.
+    pub(crate) fn present_id<'a>(&'a self, id: &'a str) -> &'a str {
+        self.renamed.get(id).map_or(id, String::as_str)
     }
 
     /// Its weight, with or without the content that is in blobs.

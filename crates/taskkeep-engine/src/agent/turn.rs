@@ -246,7 +246,7 @@ impl Turn {
     pub(crate) async fn load_task(&self, id: &str) -> Result<Option<Task>, Error> {
         let (node, query) =
             (&self.0.node, LogQuery { owner: Some(self.owner.clone()), ..LogQuery::whole() });
-        let folded = node.persist(|| load(node, id, query.clone())).await?;
+        let folded = node.persist(|| load(node, self.present_id(id), query.clone())).await?;
         Ok(folded.map(|folded| folded.fold.into_task()))
     }
 

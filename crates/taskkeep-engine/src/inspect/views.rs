@@ -6,12 +6,41 @@ use taskkeep_core::{
     lifecycle::{Cause, Chunk, Entry, EntryKind, Event, Failure, Phase, Record, Usage},
     model::{Artifact, Message, TaskState},
 };
+use taskkeep_store::Search;
+
+/// Who is looking.
+#[derive(Debug, Clone, Copy)]
+pub enum Viewer<'a> {
+    /// Sees every task, and its errors.
+    Operator,
+    /// Sees only this owner's tasks.
+    Owner(&'a str),
+}
+
+impl Viewer<'_> {
+    pub(super) fn is_operator(self) -> bool {
+        matches!(self, Self::Operator)
+    }
+
+    /// `search`, within what the viewer sees.
+    pub(super) fn narrow(self, search: Search) -> Search {
+        Search { owner: self.owner().or(search.owner), ..search }
+    }
+
+    pub(super) fn owner(self) -> Option<String> {
+        match self {
+            Self::Operator => None,
+            Self::Owner(owner) => Some(owner.into()),
+        }
+    }
+}
 
 /// A task, without its content.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TaskView {
-    id: String,
+    /// Its id.
+    pub id: String,
     context: String,
     /// Whose it is.
     pub owner: String,
@@ -36,6 +65,15 @@ pub struct TaskView {
     usage: Vec<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     started_version: Option<String>,
+    /// How many it has spawned, or taken over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    children: Option<u32>,
+    /// The failed task that it is a retry of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_of: Option<String>,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<String>,
 }
 
 /// A task in a list.
@@ -53,6 +91,8 @@ pub struct ListedTask {
 #[serde(rename_all = "camelCase")]
 pub struct Timeline {
     pub(super) task: TaskView,
+    /// The id of its retry, if it has one.
+    pub(super) retried_as: Option<String>,
     /// The events after those that the viewer had. There may be more.
     pub(super) updates: Vec<Update>,
     /// All private entries after those that the viewer had.
@@ -99,6 +139,15 @@ enum Happened {
     Crashed {
         attempt: u32,
         cause: &'static str,
+        /// From then until the entry's time, the server was down.
+        since: Option<Timestamp>,
+    },
+    Operator {
+        name: String,
+    },
+    Retried {
+        of: String,
+        children: Vec<String>,
     },
     Step {
         name: String,
@@ -122,8 +171,8 @@ enum Happened {
     },
 }
 
-impl From<&Record> for TaskView {
-    fn from(record: &Record) -> Self {
+impl TaskView {
+    pub(super) fn of(record: &Record, viewer: Viewer) -> Self {
         let (activity, until) = match record.phase() {
             Phase::Ready => ("queued", None),
             Phase::Behind => ("behind", None),
@@ -150,6 +199,9 @@ impl From<&Record> for TaskView {
             parent: record.parent().map(Into::into),
             usage: record.usage().into(),
             started_version: record.started_version().map(Into::into),
+            children: Some(record.children()).filter(|count| *count > 0),
+            retry_of: record.retry_of().map(Into::into),
+            cause: record.cause(viewer.is_operator()).map(Into::into),
         }
     }
 }
@@ -166,6 +218,13 @@ impl Update {
         };
         Self::Status { event, at, state, by_client, message: message.map(Box::new) }
     }
+
+    pub(super) fn without_message(mut self) -> Self {
+        if let Self::Status { message, .. } = &mut self {
+            *message = None;
+        }
+        self
+    }
 }
 
 impl EntryView {
@@ -173,15 +232,17 @@ impl EntryView {
         let what = match kind {
             EntryKind::Started { attempt, retry, .. } => Happened::Started { attempt, retry },
             EntryKind::Version { version } => Happened::Version { version },
-            EntryKind::Crashed { attempt, cause } => {
+            EntryKind::Crashed { attempt, cause, since } => {
                 let cause = match cause {
                     Cause::Agent => "agent",
                     Cause::Process { .. } => "process",
                     Cause::Server => "server",
                     Cause::Shutdown => "shutdown",
                 };
-                Happened::Crashed { attempt, cause }
+                Happened::Crashed { attempt, cause, since }
             }
+            EntryKind::Operator { name } => Happened::Operator { name },
+            EntryKind::Retried { of, children } => Happened::Retried { of, children },
             EntryKind::Step { name, attempt, started, bytes, usage, error } => {
                 let (finished, error) = (bytes.is_some(), error.filter(|_| for_operator));
                 Happened::Step { name, started, finished, attempt, bytes, usage, error }

@@ -13,3 +13,8 @@ pub(crate) fn derived_key(names: &[&str]) -> RequestKey {
 pub(crate) fn derived_id(names: &[&str]) -> String {
     uuid::Builder::from_random_bytes(derived_key(names)).into_uuid().to_string()
 }
+
+/// The id that the retry of a failed task has, or would have. So a task has one retry at most.
+pub(crate) fn retry_id(failed: &str) -> String {
+    derived_id(&["retry", failed])
+}

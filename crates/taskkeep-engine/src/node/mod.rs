@@ -5,6 +5,7 @@ mod hub;
 mod ids;
 mod tab;
 mod trace;
+mod usage;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -20,8 +21,9 @@ pub use self::{budget::Share, tab::Tab, trace::Span};
 pub(crate) use self::{
     budget::{Pool, SMALL},
     hub::{Feed, Hub, Latest},
-    ids::{derived_id, derived_key},
+    ids::{derived_id, derived_key, retry_id},
     tab::{read_patiently, wait_briefly},
+    usage::count_usage,
 };
 use crate::settings::{Keys, Settings};
 

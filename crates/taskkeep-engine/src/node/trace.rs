@@ -1,20 +1,24 @@
 //! OpenTelemetry spans, for the global tracer provider. Nothing here runs unless
 //! [`Settings::traces`](crate::Settings::traces) is set.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::SystemTime};
 
 use opentelemetry::{
     Context, KeyValue, global,
-    trace::{SpanKind, Status, TraceContextExt, Tracer},
+    trace::{Span as _, SpanKind, Status, TraceContextExt, Tracer},
 };
-use taskkeep_core::{lifecycle::Record, model::TaskState};
+use taskkeep_core::{
+    Timestamp,
+    lifecycle::{Entry, EntryKind, Failure, Record, Usage},
+    model::TaskState,
+};
 
 const HEADERS: [&str; 2] = ["traceparent", "tracestate"];
 
 /// The values of [`HEADERS`].
 type TraceContext<'a> = [&'a mut Option<String>; 2];
 
-/// A span, which ends when it is dropped. It holds ids and states, and never content.
+/// A span, which ends when it is dropped. It holds ids, states and errors, and no message or result.
 pub struct Span(Context);
 
 impl Span {
@@ -40,6 +44,35 @@ impl Span {
     /// Marks the span as failed.
     pub fn fail(&self, reason: &'static str) {
         self.0.span().set_status(Status::error(reason));
+    }
+
+    /// Adds a turn's new entries: a span for each step, and an event for usage or an error outside one.
+    pub(crate) fn note(&self, entries: &[Entry]) {
+        let time = |at: Timestamp| SystemTime::UNIX_EPOCH + at.since(Timestamp::default());
+        for Entry { at, kind, .. } in entries {
+            match kind {
+                EntryKind::Step { name, started, bytes, usage, error, .. } => {
+                    let tracer = global::tracer("taskkeep");
+                    let named = KeyValue::new("taskkeep.step", name.clone());
+                    let mut step = (tracer.span_builder("step"))
+                        .with_start_time(time(started.unwrap_or(*at)))
+                        .with_attributes([named].into_iter().chain(of_usage(usage)))
+                        .start_with_context(&tracer, &self.0);
+                    if let Some(failure) = error {
+                        step.add_event_with_timestamp("exception", time(*at), of_failure(failure));
+                    }
+                    if bytes.is_none() {
+                        step.set_status(Status::error("the step did not finish"));
+                    }
+                    step.end_with_timestamp(time(*at));
+                }
+                EntryKind::Usage(_) => self.0.span().add_event("usage", of_usage(kind.usage())),
+                EntryKind::Error(failure) => {
+                    self.0.span().add_event("exception", of_failure(failure))
+                }
+                _ => {}
+            }
+        }
     }
 
     /// Notes where a turn left its task.
@@ -75,4 +108,26 @@ impl Span {
         }
         Self(context)
     }
+}
+
+/// In OpenTelemetry's conventions for generative AI, which have no name for a cost.
+fn of_usage(used: &[Usage]) -> Vec<KeyValue> {
+    if used.is_empty() {
+        return Vec::new();
+    }
+    let models: Vec<_> = used.iter().map(|usage| usage.model.as_str()).collect();
+    let sum = |tokens: fn(&Usage) -> u64| used.iter().map(tokens).sum::<u64>() as i64;
+    vec![
+        KeyValue::new("gen_ai.request.model", models.join(", ")),
+        KeyValue::new("gen_ai.usage.input_tokens", sum(|usage| usage.input_tokens)),
+        KeyValue::new("gen_ai.usage.output_tokens", sum(|usage| usage.output_tokens)),
+        KeyValue::new("taskkeep.cost", used.iter().map(|usage| usage.cost).sum::<f64>()),
+    ]
+}
+
+fn of_failure(failure: &Failure) -> Vec<KeyValue> {
+    vec![
+        KeyValue::new("exception.message", failure.message().to_owned()),
+        KeyValue::new("exception.stacktrace", failure.traceback().to_owned()),
+    ]
 }

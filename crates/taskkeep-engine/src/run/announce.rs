@@ -7,7 +7,7 @@ use taskkeep_core::{
 use taskkeep_store::{Change, Fence, Lane};
 
 use super::Host;
-use crate::node::{Latest, Node};
+use crate::node::{Latest, Node, count_usage};
 
 /// The hub keeps a task's last commit outside the memory budget, so a larger one is read from the store.
 const MAX_SHARED_BYTES: usize = 1 << 20;
@@ -46,6 +46,9 @@ fn observe(change @ Change { record, events, .. }: &Change) {
         tracing::info!(task, agent, owner, "the task failed");
     } else if has_crashed(change) {
         metrics::counter!("taskkeep_retries_total", "agent" => agent.clone()).increment(1);
+    }
+    for usage in change.entries.iter().flat_map(|entry| entry.kind.usage()) {
+        count_usage(&record.scope, usage);
     }
     if tracing::enabled!(tracing::Level::DEBUG) {
         for state in events.iter().filter_map(Event::state) {

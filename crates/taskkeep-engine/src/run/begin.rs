@@ -27,7 +27,7 @@ use super::{
 };
 use crate::{
     agent::{Queued, TurnInput},
-    node::{Feed, Node, SMALL, Share, shutting_down, wait_briefly},
+    node::{Feed, Node, SMALL, Share, count_usage, shutting_down, wait_briefly},
 };
 
 /// A message, with the ids of its context and of the task that it may make.
@@ -135,6 +135,7 @@ pub(crate) async fn undecided(
             }
             FirstAct::Task(act) => {
                 runner.apply(Queued { act, room, on_disk }, &mut attempt);
+                attempt.span.iter().for_each(|span| span.note(runner.turn.new_entries()));
                 if !create(&mut runner, intake).await {
                     return attempt.stop(StopReason::Lost);
                 }
@@ -144,6 +145,7 @@ pub(crate) async fn undecided(
             }
             FirstAct::Reply(parts) => {
                 let scope = runner.turn.record().scope.clone();
+                runner.turn.record().usage().iter().for_each(|usage| count_usage(&scope, usage));
                 let memory = runner.turn.take_memory();
                 let mut reply = Message { parts, ..Message::default() };
                 runner.turn.take_annotation().add_to_message(&mut reply);

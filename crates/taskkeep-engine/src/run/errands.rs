@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use taskkeep_core::{
     Error,
-    lifecycle::{Birth, Command, Letter, Phase, Policy, Record, Saved, Scope},
+    lifecycle::{Birth, Command, Letter, Policy, Record, Saved, Scope},
     model::TaskState,
 };
 use taskkeep_store::{
@@ -114,7 +114,7 @@ impl Errands {
 
     async fn release_first(&self, context: ContextId) -> Result {
         match self.node.store.line(&context, 1).await?.tasks.first() {
-            Some(first) if first.phase() == Phase::Behind => {
+            Some(first) if first.is_behind() => {
                 self.command(&context.scope.owner, &first.id, Command::Release).await
             }
             _ => Ok(()),

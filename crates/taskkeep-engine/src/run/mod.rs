@@ -10,6 +10,7 @@ pub(crate) mod dispatch;
 mod errands;
 mod host;
 mod restore;
+mod retry;
 mod runner;
 #[cfg(feature = "schedules")]
 pub(crate) mod schedule;
@@ -19,5 +20,6 @@ pub(crate) use self::{
     amend::{Order, amend},
     begin::{Admitted, Intake, Opening, new_task, undecided},
     host::{Host, Hosts},
+    retry::retry,
     seats::Reservation,
 };

@@ -35,6 +35,7 @@ pub(super) async fn restore(
     let credential = saved.credential.and_then(|sealed| node.keys.open(&input.task_id, &sealed));
     let mut input = TurnInput {
         mailbox: turn.mailbox().clone(),
+        renamed: saved.roster.renamed(),
         children: children(node, turn.record(), &saved.roster).await?,
         replaces: displaced(node, turn.record()).await,
         checkpoint_types: saved.checkpoint.as_mut().and_then(|kept| kept.types.take()),

@@ -105,6 +105,7 @@ impl Runner {
                     match committed {
                         Committed::Stored(change) => {
                             (self.fence, crashed) = (self.fence.advanced(), has_crashed(&change));
+                            attempt.span.iter().for_each(|span| span.note(&change.entries));
                             std::mem::take(&mut its_acks).send(&attempt.turn);
                         }
                         Committed::InboxUnread(change, message) => {

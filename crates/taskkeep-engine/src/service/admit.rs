@@ -63,6 +63,7 @@ impl Service {
             extensions: caller.extensions.clone(),
             traceparent: caller.traceparent.clone(),
             tracestate: caller.tracestate.clone(),
+            operator: caller.operator.clone(),
         };
         let (config, is_answer) =
             (configuration.task_push_notification_config, !message.task_id.is_empty());
@@ -105,7 +106,7 @@ impl Service {
             let order = Order {
                 scope,
                 task_id: message.task_id.clone(),
-                command: Command::Answer(message, options),
+                command: Command::Answer(message, options).by(caller.operator.as_deref()),
             };
             node.spawn_turn(run::amend(host, order, intake));
         } else if let Some(config) = for_line {

@@ -26,6 +26,8 @@ use crate::{
 pub struct Caller {
     /// Whose tasks the request sees.
     pub owner: String,
+    /// The operator who makes it in that owner's name, if one does.
+    pub operator: Option<String>,
     /// The URIs in `A2A-Extensions`.
     pub extensions: Vec<String>,
     /// The W3C trace context.

@@ -115,6 +115,7 @@ impl Service {
         command: Command,
         (request, webhook): Enclosed,
     ) -> Result<Admitted, Error> {
+        let command = command.by(opening.options.operator.as_deref());
         let order = Order { scope: opening.scope.clone(), task_id: task.into(), command };
         Intake::carry(self.node(), request, webhook, |intake| {
             run::amend(self.host.clone(), order, intake)

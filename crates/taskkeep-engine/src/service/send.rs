@@ -12,9 +12,9 @@ use taskkeep_store::{COPIES, Handled, read_exchange};
 
 use super::{Caller, Service, required};
 use crate::{
-    node::SMALL,
+    node::{SMALL, derived_key, retry_id, shutting_down},
     read::{Events, Watch, shaped},
-    run::{Admitted, Order},
+    run::{self, Admitted, Intake, Order},
 };
 
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
@@ -108,9 +108,32 @@ impl Service {
         self.command(caller, id, Command::Authorize(sealed)).await
     }
 
+    /// Runs a failed task again, and returns the new one. Asked twice for one task, it makes one.
+    pub async fn retry(&self, caller: &Caller, id: &str) -> Result<Task, Error> {
+        self.as_it_is(caller, &self.begin_retry(caller, id).await?).await
+    }
+
+    /// Like [`Self::retry`], and returns only the new task's id.
+    pub async fn begin_retry(&self, caller: &Caller, id: &str) -> Result<String, Error> {
+        let (node, failed) = (self.node(), self.record(caller, required("id", id)?).await?);
+        failed.check_retry()?;
+        if node.closing.is_cancelled() {
+            return Err(shutting_down());
+        }
+        let (host, operator) = (self.host.clone(), caller.operator.clone());
+        let retry = |intake| run::retry(host, failed, operator, intake);
+        Intake::carry(node, Some(derived_key(&["retry", id])), None, retry).await?;
+        Ok(retry_id(id))
+    }
+
     async fn command(&self, caller: &Caller, id: &str, command: Command) -> Result<Task, Error> {
         let (scope, task_id) = (self.scope(caller), required("id", id)?.to_owned());
+        let command = command.by(caller.operator.as_deref());
         self.order(Order { scope, task_id, command }).await?;
+        self.as_it_is(caller, id).await
+    }
+
+    async fn as_it_is(&self, caller: &Caller, id: &str) -> Result<Task, Error> {
         let loaded = self.load(caller, id, None).await?;
         self.shown(loaded.fold, loaded.record.inbox_logged(), None).await
     }

@@ -1,6 +1,7 @@
 //! Who is calling, and how much they may use.
 
 mod auth;
+mod operator;
 mod quota;
 mod upload;
 

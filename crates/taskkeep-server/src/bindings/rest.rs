@@ -1,4 +1,4 @@
-//! The REST binding, which the specification calls HTTP+JSON, and the two paths that taskkeep adds.
+//! The REST binding, which the specification calls HTTP+JSON, and the paths that taskkeep adds.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -20,7 +20,7 @@ use taskkeep_engine::{Events, Service};
 use super::sse;
 use crate::{
     access::Upload,
-    operation::{Call, Operation, ReplyOrEvents},
+    operation::{Call, Operation, ReplyOrEvents, RetryRequest},
     server::Server,
     wire::{
         body,
@@ -33,7 +33,7 @@ use crate::{
 
 /// What a path and its verb ask for.
 struct Route {
-    /// The operation's name in A2A 1.0, or `Authorize` or `Receipt`.
+    /// The operation's name in A2A 1.0, or that of one that taskkeep adds.
     method: &'static str,
     /// The parameters in the path and the query.
     params: BTreeMap<String, Value>,
@@ -111,13 +111,16 @@ impl Route {
             ["message:stream"] => ("POST", &["SendStreamingMessage"], vec![]),
             ["extendedAgentCard"] => ("GET", &["GetExtendedAgentCard"], vec![]),
             ["tasks"] => ("GET", &["ListTasks"], vec![]),
+            ["tasks:retry"] => ("POST", &["RetryFailed"], vec![]),
             ["tasks", task] => match task.rsplit_once(':') {
                 Some((id, "cancel")) => ("POST", &["CancelTask"], vec![("id", id)]),
                 Some((id, "subscribe")) => ("GET, POST", &["SubscribeToTask"; 2], vec![("id", id)]),
                 Some((id, "authorize")) => ("POST", &["Authorize"], vec![("id", id)]),
+                Some((id, "retry")) => ("POST", &["Retry"], vec![("id", id)]),
                 _ => ("GET", &["GetTask"], vec![("id", task)]),
             },
             ["tasks", task, "receipt"] => ("GET", &["Receipt"], vec![("id", task)]),
+            ["tasks", task, "steps"] => ("GET", &["Steps"], vec![("id", task)]),
             ["tasks", task, WEBHOOKS] => (
                 "GET, POST",
                 &["ListTaskPushNotificationConfigs", "CreateTaskPushNotificationConfig"],
@@ -172,6 +175,14 @@ impl Route {
                 Operation::Authorize(from_json(&params)?, credential)
             }
             "Receipt" => Operation::Receipt(from_json(&params)?),
+            "Steps" => Operation::Steps(from_json(&params)?),
+            "Retry" => Operation::Retry(from_json(&params)?),
+            "RetryFailed" if self.params.keys().any(|name| name != "A2A-Version") => {
+                return Err(
+                    Error::invalid("filter", "goes in the body, and not in the query").into()
+                );
+            }
+            "RetryFailed" => Operation::RetryFailed(RetryRequest::parse(body)?),
             _ => parse(&params)?,
         })
     }

@@ -70,6 +70,6 @@ pub(crate) fn write_reply(out: &mut Vec<u8>, reply: &Reply) {
         Reply::Webhooks(page) => write(out, &Old(&page.configs)),
         Reply::Card(card) => write(out, &write_card(card)),
         // An empty reply is `null`. 0.3 has no method that lists tasks or gives a receipt.
-        Reply::Empty {} | Reply::Tasks(_) | Reply::Receipt { .. } => write(out, &()),
+        Reply::Empty {} | Reply::Tasks(_) | Reply::Plain(_) => write(out, &()),
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     extract::{Request, State},
+    http::request::Parts,
     response::Response,
 };
 use serde::Deserialize;
@@ -14,10 +15,10 @@ use taskkeep_core::{
 };
 use taskkeep_engine::Caller;
 
-use super::{json, not_yours, refuse_other_sites};
+use super::{json, refuse_other_sites};
 use crate::{
     access::Upload,
-    operation::Call,
+    operation::{Call, RetryRequest},
     server::Server,
     wire::{body, fault::Fault},
 };
@@ -42,6 +43,7 @@ enum Action {
     Send,
     Authorize,
     Cancel,
+    Retry,
     RetryWebhook,
 }
 
@@ -50,22 +52,18 @@ pub(super) async fn act(
     State(server): State<Arc<Server>>,
     request: Request,
 ) -> Result<Response, Fault> {
-    let (request, upload) = request.into_parts();
-    let upload = Upload::new(upload, &request.headers);
-    refuse_other_sites(&request)?;
+    let (request, upload) = open(request)?;
     let (call, bytes) = Call::admit(&server, &request, None, upload, true).await?;
     let parse = |bytes: &[u8]| Ok::<Order, Fault>(from_json(body::text(bytes)?)?);
     let order = body::sized(bytes.len(), move || parse(&bytes)).await?;
-    if !call.identity.sees(&order.owner) {
-        return Err(not_yours());
-    }
+    call.identity.check_owner(Some(&order.owner))?;
     let unserved = || Error::invalid("agent", "is no longer served here");
     // An internal agent's tasks can be answered and canceled here, but not begun.
     let mut services = server.engine.all_services().iter().filter(|it| {
         !it.spec().internal || order.message.as_ref().is_none_or(|sent| !sent.task_id.is_empty())
     });
     let service = services.find(|it| it.spec().has_name(&order.agent)).ok_or_else(unserved)?;
-    let caller = Caller { owner: order.owner, tab: call.tab.clone(), ..Caller::default() };
+    let caller = Caller { tab: call.tab.clone(), ..call.identity.acting_for(order.owner) };
     let (task, context) = match order.action {
         Action::Send => {
             let _hold = server.quotas.hold_stream(&call.identity.owner)?;
@@ -83,6 +81,10 @@ pub(super) async fn act(
         }
         Action::Cancel => {
             let task = service.cancel(&caller, &order.task).await?;
+            (task.id, task.context_id)
+        }
+        Action::Retry => {
+            let task = service.retry(&caller, &order.task).await?;
             (task.id, task.context_id)
         }
         Action::RetryWebhook => {
@@ -106,4 +108,21 @@ pub(super) async fn act(
         );
     }
     Ok(json(&json!({"task": task, "context": context})))
+}
+
+pub(super) async fn retry(
+    State(server): State<Arc<Server>>,
+    request: Request,
+) -> Result<Response, Fault> {
+    let (request, upload) = open(request)?;
+    let (call, bytes) = Call::admit(&server, &request, None, upload, true).await?;
+    let filter = RetryRequest::parse(body::text(&bytes)?)?;
+    Ok(json(&filter.carry_out(&server, &call.identity).await?))
+}
+
+fn open(request: Request) -> Result<(Parts, Upload), Fault> {
+    let (request, body) = request.into_parts();
+    refuse_other_sites(&request)?;
+    let upload = Upload::new(body, &request.headers);
+    Ok((request, upload))
 }

@@ -7,6 +7,7 @@ mod actions;
 mod log;
 #[cfg(feature = "markdown")]
 mod markdown;
+mod surveys;
 mod views;
 
 use std::sync::Arc;
@@ -19,7 +20,6 @@ use axum::{
     response::{IntoResponse, Redirect, Response},
     routing::{get, post},
 };
-use taskkeep_engine::Viewer;
 
 pub use self::log::console_log;
 use crate::{
@@ -27,6 +27,7 @@ use crate::{
     server::Server,
     wire::{
         fault::{Fault, Kind},
+        request::is_from_another_site,
         response::{JSON, respond},
     },
 };
@@ -75,6 +76,13 @@ pub(crate) fn routes() -> Router<Arc<Server>> {
         .route("/console/api/task", get(views::task))
         .route("/console/api/webhooks", get(views::webhooks))
         .route("/console/api/exchanges", get(views::exchanges))
+        .route("/console/api/tree", get(views::tree))
+        .route("/console/api/search", get(surveys::search))
+        .route("/console/api/contexts", get(surveys::contexts))
+        .route("/console/api/failures", get(surveys::failures))
+        .route("/console/api/usage", get(surveys::usage))
+        .route("/console/api/failing-webhooks", get(surveys::failing_webhooks))
+        .route("/console/api/retry", post(actions::retry))
         .route("/console/api/log", get(log::recent))
         .route("/console/api/act", post(actions::act))
         .layer(map_response(protect))
@@ -124,26 +132,10 @@ impl FromRequestParts<Arc<Server>> for Visitor {
 
 /// A page that `cors.origins` lets call the agents still gets no operator's powers.
 fn refuse_other_sites(request: &Parts) -> Result<(), Fault> {
-    match request.headers.get("sec-fetch-site") {
-        Some(site) if site != "same-origin" && site != "none" => {
-            Err(Fault::new(Kind::Forbidden, "Only the console's own page may call this."))
-        }
-        _ => Ok(()),
+    match is_from_another_site(request) {
+        true => Err(Fault::new(Kind::Forbidden, "Only the console's own page may call this.")),
+        false => Ok(()),
     }
-}
-
-impl Identity {
-    fn sees(&self, owner: &str) -> bool {
-        self.operator || self.owner == owner
-    }
-
-    fn viewer(&self) -> Viewer<'_> {
-        if self.operator { Viewer::Operator } else { Viewer::Owner(&self.owner) }
-    }
-}
-
-fn not_yours() -> Fault {
-    Fault::new(Kind::Forbidden, "Only an operator has access to others' tasks.")
 }
 
 fn json(value: &impl serde::Serialize) -> Response {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use taskkeep_core::{Error, Timestamp, lifecycle::Scope, model::TaskState, to_json};
 use taskkeep_engine::{Caller, Cursor, Search, Tab, TaskView};
 
-use super::{Visitor, json, not_yours};
+use super::{Visitor, json};
 use crate::{
     server::Server,
     wire::{
@@ -15,7 +15,7 @@ use crate::{
     },
 };
 
-const MAX_ROWS: u32 = 100;
+pub(super) const MAX_ROWS: u32 = 100;
 
 pub(super) async fn overview(Visitor { server, identity }: Visitor) -> Result<Response, Fault> {
     let counts: Vec<Value> = (server.inspector.counts(identity.viewer()).await?.iter())
@@ -48,7 +48,6 @@ pub(super) async fn overview(Visitor { server, identity }: Visitor) -> Result<Re
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct Filters {
-    /// Names like `input-required`, with commas between.
     state: Option<String>,
     agent: Option<String>,
     owner: Option<String>,
@@ -62,19 +61,9 @@ pub(super) async fn tasks(
     Visitor { server, identity }: Visitor,
     Query(filters): Query<Filters>,
 ) -> Result<Response, Fault> {
-    if filters.owner.as_ref().is_some_and(|owner| !identity.sees(owner)) {
-        return Err(not_yours());
-    }
-    let named = |name: &str| {
-        let mut all = TaskState::ALL.into_iter();
-        let unknown = || Error::invalid("state", format!("{} is not a state", quoted(name)));
-        all.find(|state| state.to_string() == name).ok_or_else(unknown)
-    };
+    identity.check_owner(filters.owner.as_deref())?;
     let search = Search {
-        states: match filters.state {
-            Some(names) => names.split(',').take(8).map(named).collect::<Result<_, _>>()?,
-            None => TaskState::ALL.into(),
-        },
+        states: states(filters.state.as_deref())?,
         owner: filters.owner,
         agent: filters.agent,
         context: filters.context,
@@ -85,6 +74,16 @@ pub(super) async fn tasks(
         limit: filters.limit.unwrap_or(MAX_ROWS).min(MAX_ROWS),
     };
     Ok(json(&server.inspector.list(identity.viewer(), search).await?))
+}
+
+/// From names like `input-required`, with commas between. With none, all.
+pub(super) fn states(names: Option<&str>) -> Result<Vec<TaskState>, Error> {
+    let named = |name: &str| {
+        let mut all = TaskState::ALL.into_iter();
+        let unknown = || Error::invalid("state", format!("{} is not a state", quoted(name)));
+        all.find(|state| state.to_string() == name).ok_or_else(unknown)
+    };
+    names.map_or(Ok(TaskState::ALL.into()), |names| names.split(',').take(8).map(named).collect())
 }
 
 #[derive(Deserialize)]
@@ -109,11 +108,14 @@ pub(super) async fn webhooks(
     Visitor { server, identity }: Visitor,
     Query(params): Query<TaskParams>,
 ) -> Result<Response, Fault> {
-    let TaskView { owner, agent, .. } =
-        server.inspector.task(identity.viewer(), &params.id).await?;
-    let caller = Caller { owner, ..Caller::default() };
-    let deliveries = match server.agent(&agent) {
-        Some(service) => service.deliveries(&caller, &params.id).await?,
+    let task = server.inspector.task(identity.viewer(), &params.id).await?;
+    Ok(json(&deliveries(&server, &task).await?))
+}
+
+pub(super) async fn deliveries(server: &Server, task: &TaskView) -> Result<Vec<Value>, Error> {
+    let caller = Caller { owner: task.owner.clone(), ..Caller::default() };
+    let deliveries = match server.engine.service(&task.agent) {
+        Some(service) => service.deliveries(&caller, &task.id).await?,
         None => Vec::new(),
     };
     let rows: Vec<Value> = (deliveries.iter())
@@ -128,7 +130,14 @@ pub(super) async fn webhooks(
             })
         })
         .collect();
-    Ok(json(&rows))
+    Ok(rows)
+}
+
+pub(super) async fn tree(
+    Visitor { server, identity }: Visitor,
+    Query(params): Query<TaskParams>,
+) -> Result<Response, Fault> {
+    Ok(json(&server.inspector.tree(identity.viewer(), &params.id).await?))
 }
 
 #[derive(Deserialize)]
@@ -143,9 +152,7 @@ pub(super) async fn exchanges(
     Visitor { server, identity }: Visitor,
     Query(ContextParams { owner, agent, context }): Query<ContextParams>,
 ) -> Result<Response, Fault> {
-    if !identity.sees(&owner) {
-        return Err(not_yours());
-    }
+    identity.check_owner(Some(&owner))?;
     let latest = server.inspector.exchanges(&Scope { owner, agent }, &context).await?;
     let rows: Vec<_> = latest.into_iter().map(|it| (it.at, it.request, it.reply)).collect();
     with_content(&server, rows).await

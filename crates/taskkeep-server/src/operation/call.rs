@@ -5,12 +5,13 @@ use std::{sync::Arc, time::Duration};
 use axum::http::{HeaderValue, request::Parts};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
+use serde_json::{Value, json};
 use taskkeep_core::{
     Error, ErrorKind,
     model::{AgentCard, GetTaskRequest},
     receipt::Receipt,
 };
-use taskkeep_engine::{Caller, Contents, Events, Service, Span, Tab, TextForm};
+use taskkeep_engine::{Caller, Contents, Events, Service, Span, Tab, TextForm, Viewer};
 
 use super::{Operation, Reply, ReplyOrEvents, extensions::extensions};
 use crate::{
@@ -20,7 +21,7 @@ use crate::{
     wire::{
         body,
         fault::{Fault, Kind},
-        request::declares_json,
+        request::{declares_json, is_from_another_site},
         version::{LEGACY_VERSION, Version},
     },
 };
@@ -94,6 +95,7 @@ impl<'a> Call<'a> {
         let service = self.server.select(self.named, operation.tenant())?;
         let mut caller = Caller {
             owner: self.identity.owner.clone(),
+            operator: None,
             extensions: extensions(self.request).map(Into::into).collect(),
             traceparent: self.header("traceparent").map(Into::into),
             tracestate: self.tracestate(),
@@ -175,10 +177,49 @@ impl<'a> Call<'a> {
                 Reply::Empty {}
             }
             Operation::ExtendedCard(_) => Reply::Card(self.extended_card(service)?.into()),
-            Operation::Receipt(request) => Reply::Receipt {
-                receipt: self.receipt(service, &caller, request.id).boxed().await?,
-            },
+            Operation::Receipt(request) => {
+                let receipt = self.receipt(service, &caller, request.id).boxed().await?;
+                Reply::Plain(json!({ "receipt": receipt }))
+            }
+            Operation::Steps(request) => {
+                Reply::Plain(self.steps(service, &request.id).boxed().await?)
+            }
+            Operation::Retry(request) => {
+                let retried = async {
+                    let caller =
+                        Caller { tab: caller.tab, ..self.for_owner_of(&request.id).await? };
+                    service.retry(&caller, &request.id).await
+                };
+                Reply::Task(retried.boxed().await?)
+            }
+            Operation::RetryFailed(request) => {
+                let (request, identity) = (request.at(&service.spec().name)?, self.powers());
+                Reply::Plain(json!(request.carry_out(self.server, &identity).boxed().await?))
+            }
         }))
+    }
+
+    /// A page that `cors.origins` lets call the agents gets no operator's powers.
+    fn powers(&self) -> Identity {
+        let operator = self.identity.operator && !is_from_another_site(self.request);
+        Identity { operator, ..self.identity.clone() }
+    }
+
+    /// The caller, in the name of the owner of a task that they see.
+    async fn for_owner_of(&self, id: &str) -> Result<Caller, Error> {
+        let identity = self.powers();
+        Ok(identity.acting_for(self.server.inspector.task(identity.viewer(), id).await?.owner))
+    }
+
+    async fn steps(&self, service: &Service, id: &str) -> Result<Value, Fault> {
+        if !self.powers().operator {
+            return Err(Fault::new(Kind::Forbidden, "A task's steps are for operators."));
+        }
+        service.record(&self.for_owner_of(id).await?, id).await?;
+        let inspector = &self.server.inspector;
+        let mut outline = json!(inspector.outline(Viewer::Operator, id).await?);
+        outline["tree"] = json!(inspector.tree(Viewer::Operator, id).await?);
+        Ok(outline)
     }
 
     fn extended_card(&self, service: &Service) -> Result<AgentCard, Fault> {

@@ -2,6 +2,7 @@
 
 mod call;
 mod extensions;
+mod retry;
 
 use serde::{Deserialize, Serialize};
 use taskkeep_core::{
@@ -19,6 +20,7 @@ use taskkeep_engine::Events;
 pub(crate) use self::{
     call::{Call, KEEP_ALIVE},
     extensions::confirm_extensions,
+    retry::RetryRequest,
 };
 use crate::wire::body;
 
@@ -37,6 +39,9 @@ pub(crate) enum Operation {
     ExtendedCard(Tenant),
     Authorize(TaskIdRequest, Secret),
     Receipt(TaskIdRequest),
+    Steps(TaskIdRequest),
+    Retry(TaskIdRequest),
+    RetryFailed(RetryRequest),
 }
 
 #[derive(Deserialize)]
@@ -54,7 +59,8 @@ pub(crate) enum Reply {
     Webhook(TaskPushNotificationConfig),
     Webhooks(ListPushConfigsResponse),
     Card(Box<AgentCard>),
-    Receipt { receipt: String },
+    /// Of an operation that only REST has.
+    Plain(serde_json::Value),
     Empty {},
 }
 
@@ -99,6 +105,9 @@ impl Operation {
             Self::ExtendedCard(_) => "GetExtendedAgentCard",
             Self::Authorize(..) => "Authorize",
             Self::Receipt(_) => "GetReceipt",
+            Self::Steps(_) => "GetSteps",
+            Self::Retry(_) => "RetryTask",
+            Self::RetryFailed(_) => "RetryFailedTasks",
         }
     }
 
@@ -110,7 +119,10 @@ impl Operation {
             Self::Cancel(request)
             | Self::Subscribe(request)
             | Self::Authorize(request, _)
-            | Self::Receipt(request) => &request.tenant,
+            | Self::Receipt(request)
+            | Self::Steps(request)
+            | Self::Retry(request) => &request.tenant,
+            Self::RetryFailed(_) => "",
             Self::CreateWebhook(request) => &request.tenant,
             Self::GetWebhook(request) | Self::DeleteWebhook(request) => &request.tenant,
             Self::ListWebhooks(request) => &request.tenant,
@@ -128,7 +140,7 @@ impl HasParts for Reply {
             Self::Webhook(_)
             | Self::Webhooks(_)
             | Self::Card(_)
-            | Self::Receipt { .. }
+            | Self::Plain(_)
             | Self::Empty {} => {}
         }
     }

@@ -25,6 +25,14 @@ pub(crate) fn declares_json(request: &Parts) -> bool {
     given.eq_ignore_ascii_case(JSON) || given.eq_ignore_ascii_case(A2A_JSON)
 }
 
+/// Whether a browser sent it for a page of another origin.
+pub(crate) fn is_from_another_site(request: &Parts) -> bool {
+    request
+        .headers
+        .get("sec-fetch-site")
+        .is_some_and(|site| site != "same-origin" && site != "none")
+}
+
 pub(crate) fn query(request: &Parts) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
     url::form_urlencoded::parse(request.uri.query().unwrap_or("").as_bytes())
 }

@@ -36,7 +36,7 @@ async fn read_joined(reads: &dyn Reads, reference: &BlobRef) -> Result<Vec<u8>> 
 }
 
 /// The body of a value, once it has passed its checksum.
-pub(super) async fn read_body(
+pub(crate) async fn read_body(
     reads: &dyn Reads,
     address: Address<'_>,
     value: Value,

@@ -8,6 +8,7 @@ mod meter;
 mod upload;
 mod values;
 
+pub(crate) use self::content::read_body;
 pub use self::{
     content::{check_blobs, fill_holes, read_content, resolve},
     fold::{Folded, fold},
@@ -15,7 +16,7 @@ pub use self::{
     meter::{COPIES, cost_of, metered},
     upload::Upload,
     values::{
-        Transcript, read_entries, read_exchange, read_letter, read_memory, read_posted,
-        read_transcript, read_variables,
+        Transcript, read_entries, read_exchange, read_first_entries, read_letter, read_memory,
+        read_posted, read_transcript, read_variables,
     },
 };

@@ -47,6 +47,14 @@ pub async fn read_entries(reads: &dyn Reads, record: &Record, seen: u64) -> Resu
     Ok(entries)
 }
 
+/// The private entries of the first commit that had any.
+pub async fn read_first_entries(reads: &dyn Reads, task: &str) -> Result<Vec<Entry>> {
+    let Some(EntryPage { last, value }) = reads.entries(task, 0, 1).await?.pop() else {
+        return Ok(Vec::new());
+    };
+    decode(read_body(reads, Address::Entries { task, last }, value).await?).await
+}
+
 /// The message of a task's inbox that has `position` others before it.
 pub async fn read_posted(reads: &dyn Reads, task: &str, position: u64) -> Result<Option<Message>> {
     let Some(value) = reads.inbox(task, position).await? else { return Ok(None) };

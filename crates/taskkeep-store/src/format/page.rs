@@ -60,6 +60,11 @@ pub(crate) struct SnapshotBody {
 }
 
 impl Page {
+    /// A log's first page, which has the request.
+    pub(crate) fn first(last: u64, events: &[u8]) -> Self {
+        Self { last, only_chunks: false, value: events.to_vec().into() }
+    }
+
     /// The pages of `events`, the first of which has the number `first`.
     pub(super) fn pack(
         encoder: &mut Encoder,

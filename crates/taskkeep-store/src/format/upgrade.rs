@@ -162,7 +162,7 @@ impl Upgrade {
             let said = message.as_ref().map(Message::text);
             let kind = match (number("crashedAttempt"), number("attempt"), said) {
                 (Some(attempt), _, Some(said)) => {
-                    EntryKind::Crashed { attempt, cause: cause(&said) }
+                    EntryKind::Crashed { attempt, cause: cause(&said), since: None }
                 }
                 // The turn's reason was not recorded.
                 (None, Some(attempt), None) => {

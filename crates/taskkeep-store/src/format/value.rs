@@ -75,6 +75,10 @@ pub(crate) enum Address<'a> {
     /// The context's id, owner and agent, and the key.
     Memory([&'a str; 3], &'a str),
     Blob(BlobId),
+    /// A bucket of the index, by its place.
+    Words(i64),
+    /// The sums of a segment of the index, by its number.
+    Sums(i64),
 }
 
 impl Address<'_> {
@@ -110,6 +114,8 @@ impl Address<'_> {
                 put("memory", &[owner, agent, context, key], &[], None)
             }
             Self::Blob(id) => put("blob", &[&id.to_string()], &[], None),
+            Self::Words(place) => put("words", &[], &[place], None),
+            Self::Sums(segment) => put("sums", &[], &[segment], None),
         }
     }
 
@@ -143,6 +149,7 @@ impl Address<'_> {
                 format!("the memory {key:?} of context {context:?}")
             }
             Self::Blob(id) => format!("the blob {id}"),
+            Self::Words(_) | Self::Sums(_) => "a row of the index".into(),
         }
     }
 

@@ -1,7 +1,11 @@
 //! A store as its operator sees it: across owners, and beside a live server.
 
 use async_trait::async_trait;
-use taskkeep_core::{Timestamp, lifecycle::Record, model::TaskState};
+use taskkeep_core::{
+    Timestamp,
+    lifecycle::{Record, Scope},
+    model::TaskState,
+};
 
 use super::{Cursor, Reads};
 use crate::{ExchangeRow, Result, StoreError, format::row::Cells};
@@ -22,6 +26,16 @@ pub trait Admin: Send + Sync + 'static {
     /// The matching tasks, the latest status first. It costs a look into the index for each owner,
     /// agent and state that matches, however many tasks there are.
     async fn search(&self, search: Search) -> Result<Vec<Record>>;
+
+    /// The tasks that have these ids, in no order.
+    async fn records(&self, ids: Vec<String>) -> Result<Vec<Record>>;
+
+    /// The latest plain exchanges before the key `before`, of the owner and agent that `search` names.
+    async fn latest_exchanges(&self, search: Search, before: i64) -> Result<Vec<ScannedExchange>>;
+
+    /// Tasks that have a webhook whose last call failed, of one owner or of any: `limit` at most.
+    async fn with_failing_webhooks(&self, owner: Option<String>, limit: u32)
+    -> Result<Vec<Record>>;
 
     /// The next tasks after the key `after`, in the order that they were stored.
     async fn scan(&self, after: i64, limit: u32) -> Result<Vec<ScannedTask>>;
@@ -75,6 +89,14 @@ pub struct Search {
     pub limit: u32,
 }
 
+impl Search {
+    /// Whether it covers that owner and agent.
+    pub fn covers(&self, Scope { owner, agent }: &Scope) -> bool {
+        self.owner.as_ref().is_none_or(|only| only == owner)
+            && self.agent.as_ref().is_none_or(|only| only == agent)
+    }
+}
+
 /// How many tasks one owner has with one agent in one state.
 #[derive(Debug, Clone)]
 pub struct Tally {
@@ -123,10 +145,14 @@ pub struct ScannedExchange {
     pub context: String,
     /// When the reply was made.
     pub at: Timestamp,
+    /// The agent that made it.
+    pub agent: String,
 }
 
 impl ScannedExchange {
-    /// From a row that has the four fields in order.
+    /// The columns of [`Self::decode`], in order.
+    pub(crate) const COLUMNS: &str = "key, owner, context, at, agent";
+
     pub(crate) fn decode(row: &impl Cells) -> Result<Self> {
         let (owner, context) = (row.text(1)?.into(), row.text(2)?.into());
         Ok(Self {
@@ -134,6 +160,7 @@ impl ScannedExchange {
             owner,
             context,
             at: Timestamp::from_micros(row.integer(3)?),
+            agent: row.text(4)?.into(),
         })
     }
 }

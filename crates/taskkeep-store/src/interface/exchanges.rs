@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use taskkeep_core::lifecycle::Scope;
 
 use super::{Handled, RequestKey};
-use crate::{ExchangeRow, Result};
+use crate::{ExchangeRow, Result, format::row::Cells};
 
 /// Keeps the exchanges that made no task.
 #[async_trait]
@@ -40,4 +40,11 @@ pub struct Keyed<T> {
     pub key: i64,
     /// The row.
     pub row: T,
+}
+
+impl Keyed<Vec<u8>> {
+    /// From a row of a key and a value.
+    pub(crate) fn decode(row: &impl Cells) -> Result<Self> {
+        Ok(Self { key: row.integer(0)?, row: row.bytes(1)?.to_vec() })
+    }
 }

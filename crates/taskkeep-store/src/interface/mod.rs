@@ -3,6 +3,7 @@
 mod admin;
 mod blobs;
 mod exchanges;
+mod index;
 mod mail;
 mod queues;
 mod reads;
@@ -12,11 +13,11 @@ mod webhooks;
 
 use async_trait::async_trait;
 
-pub(crate) use self::ties::standing;
 pub use self::{
     admin::{Admin, Backlog, ScannedExchange, ScannedTask, Search, Tally},
     blobs::{BlobRow, Blobs, UploadId},
     exchanges::{ExchangeQuery, Exchanges, Keyed},
+    index::{Index, Segment},
     mail::{Mail, Undelivered},
     queues::{Claim, Claimed, Head, Lane, Lease, Queues, Wake},
     reads::{LogQuery, Reading, Reads, Start},
@@ -26,6 +27,10 @@ pub use self::{
     },
     ties::{ContextId, Ties},
     webhooks::{Webhook, Webhooks},
+};
+pub(crate) use self::{
+    index::{BUCKETS, SEGMENT_KEYS},
+    ties::standing,
 };
 use crate::{Result, StoreError};
 
@@ -42,6 +47,11 @@ pub trait Store:
 
     /// The operator's view, which the console and the metrics need.
     fn admin(&self) -> Option<&dyn Admin>;
+
+    /// Where the console's index is kept, if the store has one.
+    fn index(&self) -> Option<&dyn Index> {
+        None
+    }
 
     /// Resolves, with the cause, if the store stops taking writes until it is opened again.
     async fn breaks(&self) -> StoreError {

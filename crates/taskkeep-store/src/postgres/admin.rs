@@ -47,7 +47,7 @@ impl PostgresAdmin {
         Ok(self.query(&delete, params).await?.len() as u64)
     }
 
-    async fn query(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
+    pub(super) async fn query(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
         self.0.query_within(SLOW, sql, params).await
     }
 }
@@ -116,6 +116,40 @@ impl Admin for PostgresAdmin {
         self.query(&select, &params).await?.iter().map(row::decode_listed).collect()
     }
 
+    async fn records(&self, ids: Vec<String>) -> Result<Vec<Record>> {
+        let select = format!("SELECT {COLUMNS} FROM taskkeep.tasks WHERE id = ANY ($1)");
+        let ids: Vec<_> = ids.iter().map(String::as_bytes).collect();
+        self.query(&select, &[&ids]).await?.iter().map(row::decode_listed).collect()
+    }
+
+    async fn latest_exchanges(&self, search: Search, before: i64) -> Result<Vec<ScannedExchange>> {
+        let columns = ScannedExchange::COLUMNS;
+        let select = format!(
+            "SELECT {columns} FROM taskkeep.exchanges
+             WHERE key < $1 AND ($2 IS NULL OR owner = $2) AND ($3 IS NULL OR agent = $3) ORDER BY key DESC LIMIT $4"
+        );
+        let params: [&dyn Param; _] =
+            [&before, &bytes(&search.owner), &bytes(&search.agent), &i64::from(search.limit)];
+        self.query(&select, &params).await?.iter().map(ScannedExchange::decode).collect()
+    }
+
+    async fn with_failing_webhooks(
+        &self,
+        owner: Option<String>,
+        limit: u32,
+    ) -> Result<Vec<Record>> {
+        let select = format!(
+            "SELECT {COLUMNS} FROM taskkeep.tasks
+             WHERE key = ANY (ARRAY(SELECT task FROM taskkeep.webhooks WHERE due IS NOT NULL AND failing IS NOT NULL))
+             AND ($1 IS NULL OR owner = $1) ORDER BY key DESC LIMIT $2"
+        );
+        self.query(&select, &[&bytes(&owner), &i64::from(limit)])
+            .await?
+            .iter()
+            .map(row::decode_listed)
+            .collect()
+    }
+
     async fn scan(&self, after: i64, limit: u32) -> Result<Vec<ScannedTask>> {
         let select =
             "SELECT key, id, EXISTS (SELECT FROM taskkeep.snapshots WHERE task = key OFFSET 0)
@@ -132,8 +166,11 @@ impl Admin for PostgresAdmin {
     }
 
     async fn scan_exchanges(&self, after: i64, limit: u32) -> Result<Vec<ScannedExchange>> {
-        let select = "SELECT key, owner, context, at FROM taskkeep.exchanges WHERE key > $1 ORDER BY key LIMIT $2";
-        self.query(select, &[&after, &i64::from(limit)])
+        let columns = ScannedExchange::COLUMNS;
+        let select = format!(
+            "SELECT {columns} FROM taskkeep.exchanges WHERE key > $1 ORDER BY key LIMIT $2"
+        );
+        self.query(&select, &[&after, &i64::from(limit)])
             .await?
             .iter()
             .map(ScannedExchange::decode)

@@ -448,3 +448,16 @@ BEGIN
     SELECT min(due) INTO next_due FROM taskkeep.webhooks WHERE NOT leased AND due < 9223372036854775807;
     RETURN NEXT;
 END $$;
+
+-- With the lock, the count sees each delete of a task that would not see this segment.
+CREATE FUNCTION taskkeep.put_segment(number bigint, tasks bigint, is_open boolean, sums bytea, buckets bytea[])
+RETURNS void LANGUAGE plpgsql SET enable_seqscan = off SET jit = off SET lock_timeout = '4s' AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('taskkeep index'));
+    INSERT INTO taskkeep.segments SELECT number, is_open, sums
+    WHERE tasks = (SELECT count(*) FROM taskkeep.tasks t WHERE key >= number * 1024 AND key < (number + 1) * 1024)
+    ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        INSERT INTO taskkeep.buckets SELECT number * 32 + place - 1, number, words FROM unnest(buckets) WITH ORDINALITY b (words, place);
+    END IF;
+END $$;

@@ -142,7 +142,7 @@ async fn begin(session: &Session) -> Result<()> {
     // A node that was started on the empty target has left the settings of its own secret.
     let begin = "BEGIN; SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '10s';
                  LOCK taskkeep.tasks, taskkeep.exchanges, taskkeep.settings IN EXCLUSIVE MODE;
-                 DELETE FROM taskkeep.settings; DELETE FROM taskkeep.contexts";
+                 DELETE FROM taskkeep.settings; DELETE FROM taskkeep.contexts; DELETE FROM taskkeep.segments";
     session.client().batch_execute(begin).await?;
     match contents(session).await? {
         (0, 0) => Ok(()),

@@ -8,6 +8,7 @@ mod dialer;
 mod exchanges;
 mod hints;
 mod import;
+mod index;
 mod mail;
 mod passfile;
 mod queues;
@@ -37,7 +38,7 @@ use self::{
     hints::Hints,
     writer::Writer,
 };
-use crate::{Admin, Reads, Result, Store};
+use crate::{Admin, Index, Reads, Result, Store};
 
 /// With one to commit, one to listen and the admin's two, a node opens 15 connections at most.
 const REQUEST_CONNECTIONS: usize = 8;
@@ -102,6 +103,10 @@ impl Store for PostgresStore {
     }
 
     fn admin(&self) -> Option<&dyn Admin> {
+        Some(&self.admin)
+    }
+
+    fn index(&self) -> Option<&dyn Index> {
         Some(&self.admin)
     }
 

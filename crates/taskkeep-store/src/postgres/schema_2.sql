@@ -120,6 +120,13 @@ END $$;
 CREATE TRIGGER losing_a_reference AFTER DELETE ON taskkeep.blob_refs
 REFERENCING OLD TABLE AS removed EXECUTE FUNCTION taskkeep.erase_blobs();
 
+-- The console's index, which is made in the background. Segment `n` covers the 1024 keys from
+-- `n` * 1024, and its 32 buckets are those from `n` * 32. It is deleted with any of its tasks.
+CREATE TABLE taskkeep.segments (n bigint PRIMARY KEY, is_open boolean NOT NULL, sums bytea NOT NULL);
+CREATE TABLE taskkeep.buckets (at bigint PRIMARY KEY, segment bigint NOT NULL REFERENCES taskkeep.segments ON DELETE CASCADE, words bytea NOT NULL);
+CREATE INDEX buckets_by_segment ON taskkeep.buckets (segment);
+ALTER TABLE taskkeep.buckets ALTER words SET STORAGE EXTERNAL;
+
 CREATE OR REPLACE FUNCTION taskkeep.delete_contents() RETURNS trigger LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     keys bigint[] := ARRAY(SELECT key FROM removed);
@@ -134,6 +141,9 @@ BEGIN
         DELETE FROM taskkeep.children WHERE task = ANY (keys);
         DELETE FROM taskkeep.variables WHERE task = ANY (keys);
         DELETE FROM taskkeep.queue WHERE task = ANY (keys);
+        -- Waits for a segment that is being stored, which may have been made with these tasks.
+        PERFORM pg_advisory_xact_lock(hashtext('taskkeep index'));
+        DELETE FROM taskkeep.segments WHERE n = ANY (ARRAY(SELECT DISTINCT key / 1024 FROM removed));
         DELETE FROM taskkeep.blob_refs WHERE kind IN (0, 1, 2) AND holder = ANY (keys);
     ELSE
         DELETE FROM taskkeep.blob_refs WHERE kind = 3 AND holder = ANY (keys);

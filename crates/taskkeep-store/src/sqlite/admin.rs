@@ -227,6 +227,22 @@ impl Admin for SqliteAdmin {
         self.view(move |db| search::search_since(db, &search, i64::MIN)).await
     }
 
+    async fn records(&self, ids: Vec<String>) -> Result<Vec<Record>> {
+        self.run(move |db| search::records(db, &ids)).await
+    }
+
+    async fn latest_exchanges(&self, search: Search, before: i64) -> Result<Vec<ScannedExchange>> {
+        self.run(move |db| search::latest_exchanges(db, &search, before)).await
+    }
+
+    async fn with_failing_webhooks(
+        &self,
+        owner: Option<String>,
+        limit: u32,
+    ) -> Result<Vec<Record>> {
+        self.run(move |db| search::with_failing_webhooks(db, owner.as_deref(), limit)).await
+    }
+
     async fn scan(&self, after: i64, limit: u32) -> Result<Vec<ScannedTask>> {
         self.run(move |db| match scan(db, "", after, limit) {
             // The index of ids can still name the tasks on a damaged page of the table.
@@ -239,10 +255,11 @@ impl Admin for SqliteAdmin {
     }
 
     async fn scan_exchanges(&self, after: i64, limit: u32) -> Result<Vec<ScannedExchange>> {
+        let columns = ScannedExchange::COLUMNS;
         let select =
-            "SELECT key, owner, context, at FROM exchanges WHERE key > ?1 ORDER BY key LIMIT ?2";
+            format!("SELECT {columns} FROM exchanges WHERE key > ?1 ORDER BY key LIMIT ?2");
         self.run(move |db| {
-            db.prepare_cached(select)?
+            db.prepare_cached(&select)?
                 .query_and_then(params![after, limit], |row| ScannedExchange::decode(row))?
                 .collect()
         })

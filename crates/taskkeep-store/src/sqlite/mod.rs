@@ -7,6 +7,7 @@ mod checkpointer;
 mod counts;
 mod dedup;
 mod exchanges;
+mod index;
 mod list;
 mod open;
 mod queue;
@@ -83,6 +84,10 @@ impl Store for SqliteStore {
 
     fn admin(&self) -> Option<&dyn Admin> {
         Some(&self.admin)
+    }
+
+    fn index(&self) -> Option<&dyn Index> {
+        Some(self)
     }
 
     async fn breaks(&self) -> crate::StoreError {

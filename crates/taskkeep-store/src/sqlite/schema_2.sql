@@ -97,6 +97,14 @@ CREATE TRIGGER losing_the_last_reference AFTER DELETE ON blob_refs
 WHEN NOT EXISTS (SELECT 1 FROM blob_refs WHERE blob = old.blob)
 BEGIN INSERT OR IGNORE INTO garbage VALUES (old.blob); END;
 
+-- The console's index, which is made in the background. Segment `n` covers the 1024 keys from
+-- `n` * 1024, and its 32 buckets are those from `n` * 32. It is deleted with any of its tasks.
+CREATE TABLE segments (n INTEGER PRIMARY KEY, is_open INTEGER NOT NULL, sums BLOB NOT NULL);
+CREATE TABLE buckets (at INTEGER PRIMARY KEY, words BLOB NOT NULL);
+
+CREATE TRIGGER deleting_a_segment AFTER DELETE ON segments
+BEGIN DELETE FROM buckets WHERE at BETWEEN old.n * 32 AND old.n * 32 + 31; END;
+
 -- A key is never used again, because `requests` may still point at it.
 CREATE TRIGGER deleting_a_task AFTER DELETE ON tasks
 BEGIN
@@ -106,6 +114,7 @@ BEGIN
     DELETE FROM outbox WHERE sender = old.key;
     DELETE FROM line WHERE task = old.key;
     DELETE FROM children WHERE task = old.key;
+    DELETE FROM segments WHERE n = old.key / 1024;
     DELETE FROM snapshots WHERE task = old.key;
     DELETE FROM variables WHERE task = old.key;
     DELETE FROM webhooks WHERE task = old.key;

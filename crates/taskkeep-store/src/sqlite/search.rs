@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use rusqlite::{Connection, OptionalExtension, Row, params};
-use taskkeep_core::lifecycle::Record;
+use taskkeep_core::{lifecycle::Record, to_json};
 
 use super::{counts::WHOLE_SCOPE, webhooks::ABANDONED};
 use crate::{
-    Result, Search, Tally,
+    Result, ScannedExchange, Search, Tally,
     format::row::{COLUMNS, decode_listed},
 };
 
@@ -78,6 +78,41 @@ pub(super) fn search_since(db: &Connection, search: &Search, since: i64) -> Resu
     })
     .map(|found| found?)
     .collect()
+}
+
+pub(super) fn records(db: &Connection, ids: &[String]) -> Result<Vec<Record>> {
+    let select =
+        format!("SELECT {COLUMNS} FROM tasks WHERE id IN (SELECT value FROM json_each(?1))");
+    db.prepare_cached(&select)?.query_and_then([to_json(ids)], |row| decode_listed(row))?.collect()
+}
+
+pub(super) fn latest_exchanges(
+    db: &Connection,
+    search: &Search,
+    before: i64,
+) -> Result<Vec<ScannedExchange>> {
+    let columns = ScannedExchange::COLUMNS;
+    let select = format!(
+        "SELECT {columns} FROM exchanges WHERE key < ?1 AND owner = coalesce(?2, owner) AND agent = coalesce(?3, agent)
+         ORDER BY key DESC LIMIT ?4"
+    );
+    let asked = params![before, search.owner, search.agent, search.limit];
+    db.prepare_cached(&select)?.query_and_then(asked, |row| ScannedExchange::decode(row))?.collect()
+}
+
+pub(super) fn with_failing_webhooks(
+    db: &Connection,
+    owner: Option<&str>,
+    limit: u32,
+) -> Result<Vec<Record>> {
+    let select = format!(
+        "SELECT {COLUMNS} FROM tasks NOT INDEXED
+         WHERE key IN (SELECT task FROM webhooks INDEXED BY webhooks_due WHERE due >= 0 AND failing IS NOT NULL)
+         AND owner = coalesce(?1, owner) ORDER BY key DESC LIMIT ?2"
+    );
+    db.prepare_cached(&select)?
+        .query_and_then(params![owner, limit], |row| decode_listed(row))?
+        .collect()
 }
 
 /// The latest tasks so far, and how many are wanted.

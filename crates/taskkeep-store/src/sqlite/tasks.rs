@@ -50,7 +50,7 @@ pub(super) fn create(batch: &mut Batch, task: NewTask) -> Result<Written> {
     static INSERT: LazyLock<String> = LazyLock::new(|| {
         let cells = "?, ".repeat(COLUMN_COUNT);
         format!(
-            "INSERT OR FAIL INTO tasks ({COLUMNS}, key, lane, due, late, epoch, writes) VALUES ({cells}?, ?, ?, ?, 0, 0)"
+            "INSERT OR FAIL INTO tasks ({COLUMNS}, key, lane, due, late, inbox, epoch, writes) VALUES ({cells}?, ?, ?, ?, ?, 0, 0)"
         )
     });
     let NewTask { change, request, webhook, queue_limit, opens_its_context } = task;
@@ -76,7 +76,7 @@ pub(super) fn create(batch: &mut Batch, task: NewTask) -> Result<Written> {
             )?
             .exists([&record.context, &record.scope.owner, &record.scope.agent])?;
     let cells: Vec<_> = row::cells(record).collect();
-    let rest = params![key, lane, due, is_late];
+    let rest = params![key, lane, due, is_late, change.posts.len() as i64];
     let values = cells.iter().map(|cell| cell as _).chain(rest.iter().copied());
     batch.db.prepare_cached(&INSERT)?.execute(params_from_iter(values))?;
     drop(cells);

@@ -7,6 +7,7 @@ mod cluster;
 mod connecting;
 mod damage;
 mod fixture;
+mod index;
 mod mail;
 mod migrate;
 #[path = "../model/mod.rs"]

@@ -113,7 +113,12 @@ impl Transition<'_> {
             let problem = format!("The task is {state}, and is not waiting for authorization.");
             return Err(unsupported(problem));
         }
-        self.resume(Reason::Authorized, None);
+        if self.turn().is_inherited {
+            self.hear(None);
+            self.queue();
+        } else {
+            self.resume(Reason::Authorized, None);
+        }
         self.effect(Effect::Store(variable::CREDENTIAL.into(), sealed.into()));
         self.effect(Effect::Evict);
         Ok(())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    Backoff, Metadata,
+    Backoff, Metadata, Timestamp,
     lifecycle::{Cause, EntryKind, OnCrash, Phase, Policy, record::Transition},
     model::{Part, TaskState},
 };
@@ -19,10 +19,12 @@ impl Transition<'_> {
     /// `reason` is a sentence that is safe to show to the client.
     pub(in crate::lifecycle) fn crash(&mut self, cause: Cause, reason: String, policy: &Policy) {
         let attempt = self.record.attempt();
+        let last_act = Timestamp::from_micros(std::mem::take(&mut self.turn().last_act));
+        let since = (cause == Cause::Server).then(|| last_act.max(self.record.updated));
         let next = self.count_crash(cause, policy);
         let next = next.ok_or_else(|| format!("Attempt {attempt} was the last."));
         self.retry(attempt, next, reason, policy);
-        self.entry(EntryKind::Crashed { attempt, cause });
+        self.entry(EntryKind::Crashed { attempt, cause, since });
     }
 
     pub(in crate::lifecycle) fn postpone(
@@ -44,7 +46,7 @@ impl Transition<'_> {
             reason,
             policy,
         );
-        self.entry(EntryKind::Crashed { attempt, cause: Cause::Agent });
+        self.entry(EntryKind::Crashed { attempt, cause: Cause::Agent, since: None });
     }
 
     /// `next` is what the retry waits for, or why there is none.

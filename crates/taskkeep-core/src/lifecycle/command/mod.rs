@@ -45,12 +45,25 @@ pub enum Command {
     Expire,
     /// The server finds that the node which ran the turn has gone.
     Recover,
+    /// The operator of this name does a client's command for the owner.
+    By(String, Box<Self>),
 }
 
 impl Command {
     /// Whether a turn may follow at once, so that it is worth having a seat ready.
     pub fn may_lead_to_a_turn(&self) -> bool {
-        matches!(self, Self::Answer(..) | Self::Reply(_) | Self::Authorize(_))
+        match self {
+            Self::By(_, command) => command.may_lead_to_a_turn(),
+            _ => matches!(self, Self::Answer(..) | Self::Reply(_) | Self::Authorize(_)),
+        }
+    }
+
+    /// This command, as done by `operator` if there is one.
+    pub fn by(self, operator: Option<&str>) -> Self {
+        match operator {
+            Some(name) => Self::By(name.into(), self.into()),
+            None => self,
+        }
     }
 }
 
@@ -85,6 +98,14 @@ impl Record {
             (Command::Cancel, _) => task.cancel(None)?,
             (Command::Dismiss, _) => task.cancel(Some("Its parent no longer needs it."))?,
             (Command::Displace, _) => task.cancel(Some("A newer message took its place."))?,
+            (Command::By(name, command), _) => {
+                let event = task.record.seq + 1;
+                *task.decision = task.record.apply(*command, policy, now)?;
+                // A message for the inbox makes no event, and only the turn may then add an entry.
+                if !task.decision.events.is_empty() {
+                    task.note_operator(&name, event);
+                }
+            }
             (Command::Release, _) => task.release(),
             (Command::Wake(wake), _) => task.wake(wake),
             (

@@ -31,6 +31,7 @@ impl Record {
         let mut task = Transition { record: &mut record, decision: &mut decision, now };
         task.event(Event::Submitted { at: now, message });
         task.set_phase(Phase::Ready);
+        options.operator.iter().for_each(|name| task.note_operator(name, 1));
         decision.effects.extend(options.to_store());
         (record, decision)
     }

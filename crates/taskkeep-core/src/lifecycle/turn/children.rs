@@ -1,5 +1,7 @@
 //! What a turn can do with its children. Each act takes effect once, however often the turn is retried.
 
+use std::time::Duration;
+
 use super::ActiveTurn;
 use crate::{
     Error, ErrorKind, Timestamp,
@@ -71,6 +73,8 @@ impl ActiveTurn {
     }
 
     pub(super) fn cancel_child(&mut self, id: String, now: Timestamp) -> Result<(), Error> {
+        let is_known = self.roster.0.contains_key(&id);
+        let id = if is_known { id } else { self.roster.renamed().remove(&id).unwrap_or(id) };
         let child = self.child(&id)?;
         if !child.is_canceled {
             self.write_to_child(id, Spawned { is_canceled: true, ..child }, Letter::Cancel, now);
@@ -106,12 +110,13 @@ impl ActiveTurn {
 }
 
 impl Transition<'_> {
-    pub(super) fn join(&mut self, until: Option<Timestamp>) {
+    pub(super) fn join(&mut self, timeout: Option<Duration>) {
         self.next_turn(Reason::Children);
+        self.turn().join_for = timeout;
         if self.record.children() == 0 {
             return self.set_phase(Phase::Ready);
         }
-        self.set_phase(Phase::Joining { until });
+        self.set_phase(Phase::Joining { until: timeout.map(|span| self.now.after(span)) });
         self.entry(EntryKind::Joining);
         // They may have paused or ended while this turn ran.
         self.send(self.record.id.clone(), Letter::CheckChildren);

@@ -4,8 +4,8 @@ use super::{ActiveTurn, Kept, TurnEnd};
 use crate::{
     Error, Metadata, Timestamp,
     lifecycle::{
-        Decision, Effect, EntryKind, Event, Lifetime, Phase, Reason, Record, record::Transition,
-        variable,
+        Decision, Effect, EntryKind, Event, Lifetime, Phase, Reason, Record, failure::Summed,
+        record::Transition, variable,
     },
     model::{Message, Part, TaskState},
 };
@@ -23,7 +23,8 @@ impl ActiveTurn {
     pub(super) fn end(&mut self, end: TurnEnd, checkpoint: Option<Kept>, now: Timestamp) {
         use TurnEnd::{Ask, Join, NeedAuth, Reject, Wait};
         let policy = self.policy;
-        let pause = Phase::Paused { expires: policy.pause_timeout.map(|span| now.after(span)) };
+        let pause = policy.pause(now);
+        self.record.progress.turn.last_act = 0;
         let has_next_turn = matches!(end, Ask(_) | NeedAuth(_) | Wait(_) | Join(_));
         if end.is_orderly() || matches!(end, Reject(_)) {
             self.commit_memory();
@@ -58,9 +59,10 @@ impl ActiveTurn {
                 task.next_turn(Reason::Timer);
                 task.entry(EntryKind::Waiting { until });
             }
-            TurnEnd::Join(timeout) => task.join(timeout.map(|span| now.after(span))),
+            TurnEnd::Join(timeout) => task.join(timeout),
             TurnEnd::Error { reason, failure } => {
                 task.finish(TaskState::Failed, vec![Part::text(reason)]);
+                task.record.progress.cause = Some(Summed::new(failure.message(), true));
                 task.entry(EntryKind::Error(failure));
             }
             TurnEnd::Crash { cause, reason } => task.crash(cause, reason, &policy),

@@ -25,7 +25,7 @@ pub use self::{
 };
 use self::{end::BeforeEnding, output::Output, reports::Reports, steps::Steps, undo::Undo};
 use super::{
-    Chunk, Decision, Edits, Effect, Event, Failure, Policy, Record, Roster, command::cannot,
+    Chunk, Decision, Edits, Effect, Entry, Event, Failure, Policy, Record, Roster, command::cannot,
     record::Transition, variable,
 };
 use crate::{
@@ -108,6 +108,11 @@ impl ActiveTurn {
         &self.record
     }
 
+    /// The private entries that [`Self::take`] would give.
+    pub fn new_entries(&self) -> &[Entry] {
+        &self.pending.entries
+    }
+
     /// What has been decided since the last call, if anything.
     pub fn take(&mut self) -> Option<Decision> {
         std::mem::take(&mut self.is_dirty).then(|| std::mem::take(&mut self.pending))
@@ -152,6 +157,7 @@ impl ActiveTurn {
         let annotation =
             self.annotation.take_if(|_| matches!(act, Act::Progress(..) | Act::End(..)));
         let before = self.pending.events.len();
+        self.record.progress.turn.last_act = now.micros();
         let applied = self.try_apply(act, now);
         if let Some(annotation) = annotation
             && let Some([.., event]) = self.pending.events.get_mut(before..)

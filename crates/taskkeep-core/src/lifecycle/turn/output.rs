@@ -16,7 +16,7 @@ pub const MAX_OUTPUT_BYTES: usize = 256 << 20;
 const PIECE_BYTES: usize = 512 << 10;
 
 /// The weight of each artifact, by id. It is all that one turn needs to know of those before.
-pub(super) type Sizes = BTreeMap<String, usize>;
+pub(in crate::lifecycle) type Sizes = BTreeMap<String, usize>;
 
 /// For each artifact that is still to be put back, the event that it goes back to.
 pub(super) type Baselines = BTreeMap<String, u64>;
@@ -181,13 +181,16 @@ pub struct Rewind {
     baseline: u64,
     baselines: Baselines,
     contents: BTreeMap<String, Chunk>,
+    /// The ids of `contents`, in the order that they were first written.
+    order: Vec<String>,
     changed: Baselines,
 }
 
 impl Rewind {
     /// Goes back to the event `baseline`, except for the artifacts that `baselines` names.
     pub(super) fn new(baseline: u64, baselines: Baselines) -> Self {
-        Self { baseline, baselines, contents: BTreeMap::new(), changed: Baselines::new() }
+        let (contents, order, changed) = Default::default();
+        Self { baseline, baselines, contents, order, changed }
     }
 
     /// Takes the next event of the log.
@@ -199,7 +202,11 @@ impl Rewind {
             _ if seq > baseline => drop(self.changed.insert(id, baseline)),
             Some(content) if chunk.append => content.extend(chunk),
             _ if chunk == abandon(id.clone()) => drop(self.contents.remove(&id)),
-            _ => drop(self.contents.insert(id, chunk)),
+            Some(content) => *content = chunk,
+            None => {
+                self.order.push(id.clone());
+                self.contents.insert(id, chunk);
+            }
         }
     }
 
@@ -215,10 +222,20 @@ impl Rewind {
         self.contents.remove(id)
     }
 
+    /// The chunks that make a new task's output what this one's was at the checkpoint, and its sizes.
+    pub(in crate::lifecycle) fn into_contents(self) -> (Vec<Chunk>, Sizes) {
+        let (sizes, mut contents) = (self.sizes(), self.contents);
+        let in_order = self.order.iter().filter_map(|id| contents.remove(id));
+        (in_order.flat_map(Chunk::split).collect(), sizes)
+    }
+
+    fn sizes(&self) -> Sizes {
+        self.contents.iter().map(|(id, chunk)| (id.clone(), chunk.artifact.weight())).collect()
+    }
+
     /// The output as of the checkpoint, and what it takes to get back there.
     pub(super) fn finish(mut self) -> Output {
-        let sizes = self.contents.iter().map(|(id, chunk)| (id.clone(), chunk.artifact.weight()));
-        let mut output = Output::new(sizes.collect());
+        let mut output = Output::new(self.sizes());
         for (id, baseline) in self.changed {
             let content = self.contents.remove(&id);
             output.stale.insert(id, Earlier { baseline, content });

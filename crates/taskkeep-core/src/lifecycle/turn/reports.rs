@@ -53,8 +53,8 @@ impl ActiveTurn {
         usage.check()?;
         if let Some(of_the_step) = self.steps.usage_of_innermost(within) {
             // It needs no commit of its own: the step's end carries it.
-            usage.add_to(of_the_step);
-            usage.add_to(&mut self.record.progress.usage);
+            usage.add_to_few(of_the_step);
+            usage.add_to_few(&mut self.record.progress.usage);
             return Ok(());
         }
         let name = format!("{}{}", variable::REPORT, to_json(&usage));
@@ -63,7 +63,7 @@ impl ActiveTurn {
         if counted.get(&name).is_none_or(|counted| made > *counted) {
             self.pending.effects.push(variable::store(&name, &made));
             counted.insert(name, made);
-            usage.add_to(&mut self.record.progress.usage);
+            usage.add_to_few(&mut self.record.progress.usage);
             self.transition(now).entry(EntryKind::Usage(usage));
         }
         Ok(())

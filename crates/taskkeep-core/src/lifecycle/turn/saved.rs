@@ -86,8 +86,11 @@ impl Saved {
 
     /// Set if the turn is a retry, whose output goes back to the checkpoint. Feed it the whole log.
     pub fn rewind(&self, record: &Record) -> Option<Rewind> {
-        let turn = &record.progress.turn;
-        turn.interrupted.then(|| Rewind::new(turn.baseline, self.baselines.clone()))
+        record.progress.turn.interrupted.then(|| self.rewind_to_checkpoint(record))
+    }
+
+    pub(in crate::lifecycle) fn rewind_to_checkpoint(&self, record: &Record) -> Rewind {
+        Rewind::new(record.progress.turn.baseline, self.baselines.clone())
     }
 }
 
@@ -103,6 +106,10 @@ pub fn split_history(
     record: &Record,
     mut history: Vec<Message>,
 ) -> Option<(Message, Vec<Message>)> {
+    // The agent is given the request as it was sent, so that it goes the same way as before.
+    if let (Some(_), [request, ..]) = (record.retry_of(), &mut history[..]) {
+        request.reference_task_ids.pop();
+    }
     let mut said = history.iter().enumerate().filter(|(_, message)| message.role == Role::User);
     let (latest, _) = said.nth_back(record.progress.turn.receiving.later as usize)?;
     let message = history.drain(latest..).next()?;

@@ -61,7 +61,7 @@ pub(super) fn reply(out: &mut Vec<u8>, reply: Reply) {
             card.encode_to_vec()
         }
         // gRPC has no method for a receipt.
-        Reply::Empty {} | Reply::Receipt { .. } => Vec::new(),
+        Reply::Empty {} | Reply::Plain(_) => Vec::new(),
     };
 }
 

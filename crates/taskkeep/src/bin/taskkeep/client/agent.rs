@@ -187,6 +187,14 @@ impl Agent {
         task.map_err(|error| self.explain(&error, None))
     }
 
+    /// Refuses, for a call that is not part of A2A, a server that is not known to have it.
+    pub(super) fn require_taskkeep(&self, to_do: &str) -> Result<()> {
+        match self.client.takes_credentials() {
+            true => Ok(()),
+            false => bail!("only a taskkeep server can {to_do}, and {} is not one", self.url),
+        }
+    }
+
     pub(super) fn explain(&self, error: &Error, id: Option<&str>) -> anyhow::Error {
         if self.token_withheld && matches!(error, Error::Denied(_)) {
             return anyhow!(

@@ -20,6 +20,7 @@ use super::{
     journal::{self, Entry, Journal},
     output::{self, Format},
     render::{self, Goods},
+    steps,
 };
 
 #[derive(Args)]
@@ -44,6 +45,9 @@ pub(crate) struct Get {
     /// Save file artifacts here
     #[arg(long, value_name = "FOLDER", value_hint = ValueHint::DirPath)]
     save: Option<PathBuf>,
+    /// Show its attempts, steps, errors, usage and children instead. For operators
+    #[arg(long, conflicts_with_all = ["history", "save"])]
+    steps: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -143,6 +147,15 @@ fn describe(card: &AgentCard) -> Vec<String> {
 impl Get {
     pub(super) async fn run(self) -> Result<()> {
         let (agent, entry) = Agent::of_task(&self.task, &self.options, &Waiting::default()).await?;
+        if self.steps {
+            agent.require_taskkeep("show a task's steps")?;
+            let outline = agent.client.steps(&entry.id).await;
+            let outline = outline.map_err(|error| agent.explain(&error, None))?;
+            return match self.options.output {
+                Format::Json => Ok(output::json(&outline)?),
+                Format::Text => steps::print(outline),
+            };
+        }
         let mut task = agent.get(&entry.id).await?;
         agent.journal.shown(&agent.url, &task)?;
         let mut goods = Goods::of_task(&task);

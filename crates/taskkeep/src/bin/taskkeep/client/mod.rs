@@ -12,7 +12,9 @@ mod output;
 mod prompt;
 mod receipt;
 mod render;
+mod retry;
 mod session;
+mod steps;
 mod talk;
 
 use std::{io, process::ExitCode};
@@ -46,6 +48,9 @@ pub(crate) enum Command {
     Watch(talk::Watch),
     /// Cancel a task
     Cancel(inspect::Cancel),
+    /// Run a failed task again from its last finished step, or all that have failed
+    #[command(after_help = session::EXIT_STATUSES)]
+    Retry(retry::Retry),
     /// List the tasks in your journal, or an agent's
     List(inspect::List),
     /// Get or check the signed receipt of a finished task
@@ -77,6 +82,7 @@ impl Command {
             Self::Reply(command) => return command.run().await,
             Self::Authorize(command) => return command.run().await,
             Self::Watch(command) => return command.run().await,
+            Self::Retry(command) => return command.run().await,
             Self::Card(command) => command.run().await?,
             Self::Get(command) => command.run().await?,
             Self::Cancel(command) => command.run().await?,
