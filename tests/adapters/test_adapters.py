@@ -167,6 +167,15 @@ def test_a_refusal_fails_with_its_reason_and_spoils_no_later_task(support, shop)
     assert "Poison" not in json.dumps(shop.prompts[-1])
 
 
+def test_a_failed_task_is_retried_without_paying_again(support, shop):
+    shop.traps["report"] = (400, {})
+    failed = say(support, "yes", say(support, "Refund order 7"))
+    assert state(failed) == "failed"
+    again = support.http.post(f"{support.url}/tasks/{failed['id']}:retry").json()
+    output(support, support.reach(again, *SETTLED))
+    assert Counter(shop.calls) == Counter([*CALLS[:-1], "report"])
+
+
 def test_a_cancel_closes_the_connection_and_the_refund_is_remembered(support, shop):
     closed = []
     shop.traps["report"] = lambda handler: not closed.append(handler.is_closed_by_the_caller())

@@ -43,6 +43,13 @@ def test_it_relays_each_ending_and_pause(user, serving, upstream):
     assert turns(upstream.folder, "s3cret") == []
 
 
+def test_a_retry_sends_the_request_anew(user, serving, sdk_server):
+    front = serving(in_front_of(sdk_server.url))
+    user.run("send", front.url, "fail anew", status=3)
+    assert user.run("retry", "last", status=3).stderr.endswith("failed: anew\n")
+    assert len({message["taskId"] for message in turns(sdk_server.folder, "anew")}) == 2
+
+
 def test_our_crash_follows_the_same_upstream_task(user, serving, upstream, gate):
     front = serving(in_front_of(upstream.url))
     sending = user.start("send", front.url, f"gate {gate}")

@@ -46,12 +46,14 @@ def test_output_that_turns_out_to_be_binary_is_all_bytes(shell, tmp_path):
     assert content(artifact) == data
 
 
-def test_a_failure_keeps_its_output_and_its_stderr_stays_in_the_log(shell):
+def test_a_failure_keeps_its_output_and_its_stderr_is_for_operators(shell):
     server = shell("echo so far; head -c 200000 /dev/zero | tr '\\0' x >&2; echo trace >&2; exit 3")
     task = server.send(message(""))
     assert (state(task), outputs(task)) == ("failed", {"output": "so far\n"})
     assert text(task["status"]["message"]) == "The command failed (exit status: 3)."
     wait_for(lambda: "trace" in server.log)
+    (error,) = server.http.get(f"{server.url}/console/api/task?id={task['id']}").json()["entries"]
+    assert error["traceback"].endswith("xxtrace")
 
 
 def test_files_go_in_and_come_out_and_no_name_leaves_its_folder(shell):

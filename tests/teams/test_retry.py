@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from teamwork import lines, program, said, spawn
+from teamwork import Team, lines, program, said, spawn
 
 from harness import message, state, text, wait_for
 
@@ -178,3 +178,15 @@ def test_large_content_outlasts_the_purge_of_the_failed_task(team):
     assert "Deleted 1 task" in team.command("purge", "--anonymous")
     assert lines(team.get(asking)) == [[request], [request]]
     team.command("verify")
+
+
+@pytest.mark.parametrize("store", ["taskkeep.db"])
+def test_an_upstream_retries_its_own_task(team, serve):
+    team = team()
+    front = f'store = "front.db"\n[[agent]]\nname = "mate"\nupstream = "{team.node.url}"'
+    front = Team([serve(config=front)])
+    failed = front.run(paying("a", ["see", "reason"]), BUG, ["see", "attempt"])
+    again = front.reach(retry(front, failed), "failed")
+    team.open("fixed")
+    assert lines(front.reach(retry(front, again), "completed")) == [["start"], [1]]
+    assert paid(team) == {"a": 1}

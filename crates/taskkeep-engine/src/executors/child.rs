@@ -1,10 +1,12 @@
 //! Starts a program in a process group that cannot outlive the server.
 
 use std::{
+    collections::VecDeque,
     ffi::OsString,
     io,
     path::{Path, PathBuf},
     process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
 use rustix::{
@@ -14,6 +16,8 @@ use rustix::{
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader},
     process::{ChildStdin, ChildStdout, Command},
+    task::JoinHandle,
+    time::timeout,
 };
 
 use crate::settings::StartError;
@@ -58,6 +62,8 @@ pub struct Program {
 pub(super) struct Child {
     process: tokio::process::Child,
     group: Pid,
+    /// Gives the end of its stderr, once that is closed.
+    stderr: JoinHandle<Vec<u8>>,
     /// Leads the group, and kills it when its stdin closes, as it does however the server dies.
     _watchdog: tokio::process::Child,
 }
@@ -128,14 +134,20 @@ impl Program {
             .process_group(group.as_raw_nonzero().get())
             .spawn()?;
         let (stdin, stdout) = process.stdin.take().zip(process.stdout.take()).ok_or_else(lost)?;
-        tokio::spawn(source.drain(process.stderr.take().ok_or_else(lost)?));
-        Ok((Child { process, group, _watchdog: watchdog }, stdin, stdout))
+        let stderr = tokio::spawn(source.drain(process.stderr.take().ok_or_else(lost)?));
+        Ok((Child { process, group, stderr, _watchdog: watchdog }, stdin, stdout))
     }
 }
 
 impl Child {
     pub(super) async fn wait(&mut self) -> io::Result<ExitStatus> {
         self.process.wait().await
+    }
+
+    /// The end of its stderr, once it has ended. A process that has left the group may hold that open.
+    pub(super) async fn last_words(mut self) -> String {
+        let tail = timeout(Duration::from_secs(1), &mut self.stderr).await;
+        String::from_utf8_lossy(&tail.ok().and_then(Result::ok).unwrap_or_default()).into()
     }
 
     /// The watchdog is not reaped before this is dropped, so the group's id cannot be another's.
@@ -166,11 +178,14 @@ impl LogSource {
         }
     }
 
-    async fn drain(self, stderr: impl AsyncRead + Unpin) {
-        let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    async fn drain(self, stderr: impl AsyncRead + Unpin) -> Vec<u8> {
+        let (mut stderr, mut line, mut tail) =
+            (BufReader::new(stderr), Vec::new(), VecDeque::new());
         while let Ok(1..) = (&mut stderr).take(LOG_LINE_BYTES).read_until(b'\n', &mut line).await {
             self.log(&line);
-            line.clear();
+            tail.extend(line.drain(..));
+            tail.drain(..tail.len().saturating_sub(LOG_LINE_BYTES as usize));
         }
+        tail.into()
     }
 }

@@ -9,7 +9,7 @@ use std::{
 use rustix::process::Signal;
 use taskkeep_core::{
     blob::BLOB_BYTES,
-    lifecycle::{Chunk, OnCrash},
+    lifecycle::{Chunk, Failure, OnCrash, TurnEnd},
     model::{Artifact, Part},
 };
 use tokio::{
@@ -117,10 +117,16 @@ async fn take_turn(agent: &str, program: &Program, turn: Turn) -> Result<Ending,
     }
     let (status, (), ()) = finished?;
     files::send_outputs(&turn, &outputs).await?;
-    Ok(if status.success() {
-        Ending::complete()
-    } else {
-        Ending::fail(format!("The command failed ({status})."))
+    if status.success() {
+        return Ok(Ending::complete());
+    }
+    let (reason, stderr) = (format!("The command failed ({status})."), child.last_words().await);
+    Ok(match stderr.trim_end().lines().next_back() {
+        None => Ending::fail(reason),
+        Some(last) => {
+            let failure = Failure::new(&format!("{reason} {last}"), &stderr);
+            Ending::new(TurnEnd::Error { reason, failure })
+        }
     })
 }
 

@@ -27,6 +27,9 @@ struct Link {
     /// With `question_id`, tells the pause that our client was shown from a later one.
     paused_at: Option<Timestamp>,
     question_id: Option<String>,
+    /// The last retry of our task that has seen to the upstream's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retried_by: Option<String>,
 }
 
 impl Link {
@@ -44,6 +47,8 @@ pub(super) struct Relay<'a> {
     mirror: Mirror,
     /// The upstream's pause, until it has taken our answer.
     answering: Option<Task>,
+    /// Whether an earlier attempt may have sent this turn's message.
+    may_have_sent: bool,
 }
 
 impl<'a> Relay<'a> {
@@ -51,6 +56,7 @@ impl<'a> Relay<'a> {
         Ok(Self {
             upstream,
             link: turn.restore()?.unwrap_or_default(),
+            may_have_sent: turn.resumed,
             turn,
             mirror: Mirror::default(),
             answering: None,
@@ -120,6 +126,9 @@ impl<'a> Relay<'a> {
     }
 
     async fn relay(&mut self, client: &Client) -> Result<Ending, AgentError> {
+        if self.turn.origin.is_some() && self.link.retried_by.as_ref() != Some(&self.turn.task_id) {
+            Box::pin(self.take_over(client)).await?;
+        }
         let outcome = match self.link.upstream_task_id.clone() {
             None => self.start(client).await?,
             Some(id) if self.turn.reason == Reason::Start => self.follow(client.watch(&id)).await?,
@@ -160,6 +169,30 @@ impl<'a> Relay<'a> {
         }
     }
 
+    /// Our task is a retry. If the upstream's has ended badly, following it would only fail again.
+    async fn take_over(&mut self, client: &Client) -> Result<(), AgentError> {
+        self.link.retried_by = Some(self.turn.task_id.clone());
+        if let Some(id) = &self.link.upstream_task_id {
+            let state = match client.get_task(id).await {
+                Err(error) if error.kind() == Some(ErrorKind::TaskNotFound) => TaskState::Canceled,
+                found => found?.status.state,
+            };
+            match state {
+                TaskState::Failed if client.takes_credentials() => {
+                    let retry = client.retry(id).await?.id;
+                    self.turn.delegate(retry.clone())?;
+                    self.link.upstream_task_id = Some(retry);
+                    // So that this task's own retry goes on from there, however this one ends.
+                    return self.turn.save(&self.link).await;
+                }
+                TaskState::Failed | TaskState::Canceled if self.turn.reason == Reason::Start => {}
+                _ => return Ok(()),
+            }
+        }
+        (self.link.upstream_task_id, self.may_have_sent) = (None, false);
+        Ok(())
+    }
+
     async fn start(&mut self, client: &Client) -> Result<Outcome, AgentError> {
         let draft = translate::draft(&self.upstream.name, &self.turn, client).await?;
         match self.send(client.send(draft)).await {
@@ -185,7 +218,7 @@ impl<'a> Relay<'a> {
     }
 
     async fn send(&mut self, run: Run) -> Result<Outcome, AgentError> {
-        if self.turn.resumed {
+        if self.may_have_sent {
             return self.follow(run.maybe_sent()).await;
         }
         if self.has_task() {
