@@ -3,10 +3,11 @@
 import json
 
 import pytest
+from deploying import SDK, agent, deploy, ledger, reload
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from operating import KEYS, acting_as, api, bearer, receiver, taskkeep
 
-from harness import wait_for
+from harness import message, wait_for
 from server.moves import ASK, COMPLETE, answer, config, gate, heard, script
 
 HOSTILE = "\x1b]0;title\x07<b>"
@@ -140,6 +141,27 @@ def test_failures_are_grouped_by_cause_and_retried_by_a_filter(serve, store, com
     wait_for(lambda: sum(group["tasks"] for group in api(server, "failures")["groups"]) == 4)
     firsts = {task["id"] for task in [*alices, bobs]}
     assert not any(firsts & set(group["ids"]) for group in api(server, "failures")["groups"])
+
+
+def test_two_hundred_failures_complete_after_a_fix_a_reload_and_one_command(serve, store, command):
+    deploy(store.folder, bug=True)
+    server = acting_as(serve(config=store.top + agent() + KEYS, env=SDK), "alice")
+    orders = [f"order {number}" for number in range(200)]
+    for order in orders:
+        server.send(message(order), returnImmediately=True)
+
+    def count(state):
+        return server.call("ListTasks", status=f"TASK_STATE_{state}", pageSize=1)["totalSize"]
+
+    wait_for(lambda: count("FAILED") == 200)
+    (group,) = api(server, "failures")["groups"]
+    assert (group["cause"], group["tasks"]) == ("KeyError: …", 200)
+    deploy(store.folder, version="2")
+    assert reload(server, store.top + agent('formerly = ["shop"]', name="store") + KEYS) is None
+    assert "Retried 200 failed tasks." in command("retry", "--failed", server.url).stderr
+    wait_for(lambda: count("COMPLETED") == 200)
+    assert sorted(order for order, _ in ledger(store.folder)) == sorted(orders)
+    assert "Retried 0 failed tasks." in command("retry", "--failed", server.url).stderr
 
 
 def test_the_timeline_says_who_answered_and_when_the_server_was_down(serve):
