@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from keep_formats import FIXTURES, HOOK_HOST, SECRET, TYPED, dump, postgres_tool, sqlite_value
-from operating import ALLOW_WEBHOOKS, KEYS, acting_as, exported, receiver, taskkeep
+from operating import ALLOW_WEBHOOKS, KEYS, acting_as, api, exported, receiver, taskkeep
 
 from commons.commons_harness import UNLIMITED, Commons, Member, question
 from harness import state, text, wait_for
@@ -67,6 +67,12 @@ def test_tasks_in_every_state_go_on(fixture, serve, tmp_path, request):
         wait_for(lambda: len(hook.bodies) == 3)
     owed = [state(*json.loads(body).values()) for body in hook.bodies]
     assert owed == ["submitted", "working", "failed"]
+
+    failed = tasks["failed"]
+    assert api(server, "search", q=failed["id"][-8:])["tasks"][0]["task"]["id"] == failed["id"]
+    again = server.http.post(f"{server.url}/tasks/{failed['id']}:retry").json()
+    (turn,) = heard(server, task=server.reach(again, "failed"))
+    assert (turn["reason"], turn["idempotencyKey"]) == ("start", f"{failed['id']}-t1")
 
 
 def holds(whole, part):

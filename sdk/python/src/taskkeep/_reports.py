@@ -1,5 +1,6 @@
 """What a turn tells the operator: its usage, and its errors."""
 
+import itertools
 import math
 import traceback
 
@@ -27,9 +28,13 @@ def usage_line(
 
 def describe(error: BaseException) -> Line:
     """The fields of a line that says what went wrong."""
-    report = traceback.TracebackException.from_exception(error)
-    message = "".join(report.format_exception_only())
-    return {"error": _ends(message), "traceback": _ends("".join(report.format()))}
+    whole = first = traceback.TracebackException.from_exception(error)
+    # A group's own words are the same whatever went wrong in it.
+    while inner := getattr(first, "exceptions", None):
+        first = inner[0]
+    # A syntax error's place comes before its name, indented.
+    words = itertools.dropwhile(lambda line: line.startswith(" "), first.format_exception_only())
+    return {"error": _ends("".join(words)), "traceback": _ends("".join(whole.format()))}
 
 
 def _amount(name: str, given: float | None) -> float:
