@@ -11,7 +11,7 @@ from taskkeep._reports import describe
     ],
 )
 def test_an_error_is_named_by_its_own_cause(source, words):
-    with pytest.raises(Exception, match="syntax|all") as raised:
+    with pytest.raises(Exception, match=r"syntax|all") as raised:
         exec(source)
     report = describe(raised.value)
     assert report["error"] == words
