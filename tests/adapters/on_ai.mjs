@@ -3,6 +3,7 @@ import { jsonSchema, Output, ToolLoopAgent } from "ai";
 
 import { durable, idempotencyKey } from "../../sdk/typescript/src/ai/index.ts";
 import { run } from "../../sdk/typescript/src/index.ts";
+import { Turn } from "../../sdk/typescript/src/turn.ts";
 
 const shop = process.env.SHOP;
 const model = createOpenAICompatible({ name: "shop", baseURL: shop })("scripted");
@@ -14,7 +15,20 @@ async function post(name, body, result) {
   return result;
 }
 
+if (process.argv.includes("between")) {
+  const { step } = Turn.prototype;
+  Turn.prototype.step = async function (name, work) {
+    const result = await step.call(this, name, work);
+    const body = JSON.stringify({ step: `${this.idempotencyKey} ${name}` });
+    await fetch(`${shop}/stored`, { method: "POST", body });
+    return result;
+  };
+}
+
+const ship = tool(({ item }) => post("ship", { key: item }, `shipped ${item}`));
+const clerk = new ToolLoopAgent({ model, tools: { ship } });
 const tools = {
+  delegate: tool(async ({ input }) => (await clerk.generate({ prompt: input })).text),
   order: tool(({ number }) => post("order", {}, `order ${number} is a secret lamp`)),
   policy: tool(() => post("policy", {}, "30 days")),
   refund: tool(({ order }) => post("refund", { key: idempotencyKey() }, `refunded ${order}`), {

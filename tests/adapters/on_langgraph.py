@@ -7,6 +7,7 @@ from langchain.tools import ToolRuntime, tool
 from langchain_openai import ChatOpenAI
 
 from taskkeep import run
+from taskkeep._graph_saver import RecordingSaver
 from taskkeep.langgraph import durable
 
 
@@ -15,7 +16,9 @@ class Caller:
     name: str
 
 
-model = ChatOpenAI(model="scripted", base_url=shop.SHOP, api_key="none", max_retries=0)
+model = ChatOpenAI(
+    model="scripted", base_url=shop.SHOP, api_key="none", max_retries=0, stream_usage=True
+)
 clerk = create_agent(model, [tool(shop.ship, description="Ships")])
 
 
@@ -42,4 +45,5 @@ agent = create_agent(
     context_schema=Caller,
 )
 
+shop.stop_after_each(RecordingSaver, "aput_writes", lambda saver, config, writes, node, *_: node)
 run(durable(agent, deps=lambda turn: Caller(turn.context_id)), steering=True)

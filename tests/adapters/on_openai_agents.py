@@ -1,11 +1,13 @@
 import os
 import sys
+from functools import partial
 
 import shop_tools as shop
 from agents import (
     Agent,
     GuardrailFunctionOutput,
     OpenAIChatCompletionsModel,
+    RunConfig,
     RunContextWrapper,
     function_tool,
     output_guardrail,
@@ -41,7 +43,9 @@ if "responses" in sys.argv:
 refund = function_tool(shop.refund, needs_approval=True)
 clerk = Agent("clerk", model=model, tools=[function_tool(shop.ship)])
 cashier = Agent("cashier", model=model, tools=[function_tool(shop.refund, needs_approval=True)])
-warehouse = {"command": sys.executable, "args": [shop.__file__], "env": dict(os.environ)}
+program = {"command": sys.executable, "args": [shop.__file__], "env": dict(os.environ)}
+warehouse = partial(MCPServerStdio, program, client_session_timeout_seconds=60)
+packer = Agent("packer", model=model, mcp_servers=[warehouse(require_approval="always")])
 agent = Agent(
     "support",
     model=model,
@@ -52,11 +56,11 @@ agent = Agent(
         whoami,
         clerk.as_tool("delegate", "Ships"),
         cashier.as_tool("till", "Refunds"),
+        cashier.as_tool("safe", "Refunds", run_config=RunConfig(workflow_name="Its own")),
+        packer.as_tool("pack", "Ships"),
     ],
     handoffs=[cashier],
-    mcp_servers=[MCPServerStdio(warehouse, client_session_timeout_seconds=60)]
-    if "mcp" in sys.argv
-    else [],
+    mcp_servers=[warehouse()] if "mcp" in sys.argv else [],
     output_type=Bill if "typed" in sys.argv else None,
     output_guardrails=[no_secrets] if "checked" in sys.argv else [],
 )

@@ -11,7 +11,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from taskkeep import run
-from taskkeep.pydantic_ai import Durability, durable
+from taskkeep.pydantic_ai import durable
 
 
 class Bill(BaseModel):
@@ -20,7 +20,7 @@ class Bill(BaseModel):
 
 client = AsyncOpenAI(base_url=shop.SHOP, api_key="none", max_retries=0)
 model = OpenAIChatModel("scripted", provider=OpenAIProvider(openai_client=client))
-clerk = Agent(model, name="clerk", tools=[shop.ship], capabilities=[Durability()])
+clerk = Agent(model, toolsets=[FunctionToolset([shop.ship])])
 toolsets = [FunctionToolset([shop.policy])]
 if "mcp" in sys.argv:
     toolsets.append(MCPToolset(StdioTransport(sys.executable, [shop.__file__], dict(os.environ))))

@@ -10,6 +10,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from harness import PATIENCE
 
 _STREAM = {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}
+TOKENS = {"input": 10, "output": 3}
+"""What each call reports."""
+_USAGE = {
+    "prompt_tokens": TOKENS["input"],
+    "completion_tokens": TOKENS["output"],
+    "total_tokens": 13,
+}
 
 
 def script(messages):
@@ -49,6 +56,7 @@ class Shop(ThreadingHTTPServer):
 
     def reset(self):
         self.calls, self.prompts, self.keys, self.traps = [], [], [], {}
+        self.between_steps = lambda step: None
         self.look_ups = {"order": threading.Event(), "policy": threading.Event()}
 
     def handle_error(self, request, address):
@@ -63,6 +71,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path.startswith("/tool/"):
             self.tool(self.path.removeprefix("/tool/"), body)
+        elif self.path == "/stored":
+            self.server.between_steps(body["step"])
+            self.reply(200, {})
         elif self.path.endswith("/responses"):
             self.model(body | {"messages": list(map(_as_chat, body["input"]))})
         else:
@@ -102,7 +113,9 @@ class _Handler(BaseHTTPRequestHandler):
         if body.get("stream"):
             return self.stream(words, calls, reason)
         said = {"role": "assistant", "content": words, "tool_calls": calls}
-        self.reply(200, _completion("", {"message": said, "finish_reason": reason}))
+        self.reply(
+            200, _completion("", {"message": said, "finish_reason": reason}) | {"usage": _USAGE}
+        )
 
     def stream(self, words, calls, reason):
         self.head(200, _STREAM)
@@ -113,6 +126,7 @@ class _Handler(BaseHTTPRequestHandler):
         for call in calls:
             self.delta({"tool_calls": [call]})
         self.delta({}, reason)
+        self.event(_completion(".chunk", {}) | {"choices": [], "usage": _USAGE})
         self.chunk(b"data: [DONE]\n\n")
         self.chunk(b"")
 
@@ -133,6 +147,11 @@ class _Handler(BaseHTTPRequestHandler):
                 added = {"output_index": index, "item": item | {"id": item["call_id"]}}
                 self.event({"type": "response.output_item.added", **added})
         response = {"id": "r", "object": "response", "status": "completed", "output": output}
+        response["usage"] = {f"{side}_tokens": count for side, count in TOKENS.items()} | {
+            "total_tokens": 13,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
         self.event({"type": "response.completed", "response": response})
         self.chunk(b"")
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sys
 import time
 import urllib.request
 
@@ -17,9 +18,25 @@ def instructions():
     return f"Help the customer. It is {time.time()}."
 
 
-def post(name, **body):
-    request = urllib.request.Request(f"{SHOP}/tool/{name}", json.dumps(body).encode())
+def post(name, path="tool/", **body):
+    request = urllib.request.Request(f"{SHOP}/{path}{name}", json.dumps(body).encode())
     urllib.request.urlopen(request).close()
+
+
+def stop_after_each(owner, method, name_of):
+    """With the flag `between`, the whole process waits for the shop once a step is stored."""
+    own = getattr(owner, method)
+
+    async def stopping(self, *args, **kwargs):
+        result = await own(self, *args, **kwargs)
+        post("stored", path="", step=name_of(self, *args))
+        return result
+
+    if "between" in sys.argv:
+        setattr(owner, method, stopping)
+
+
+stop_after_each(taskkeep.Turn, "step", lambda turn, name, *_: f"{turn.idempotency_key} {name}")
 
 
 async def order(number: int) -> str:

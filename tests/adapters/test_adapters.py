@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import queue
 import re
 import threading
 import time
@@ -10,11 +11,15 @@ import uuid
 from collections import Counter
 
 import pytest
+from scripted_shop import TOKENS
 
 from harness import PATIENCE, message, state, text, wait_for
 
 SETTLED = ("completed", "input-required", "failed")
 CALLS = ["plan", "order", "policy", "decide", "refund", "report", "recall"]
+every_kill = pytest.mark.skipif(
+    not os.environ.get("TASKKEEP_EVERY_KILL"), reason="set TASKKEEP_EVERY_KILL=1"
+)
 
 
 def only(*frameworks):
@@ -39,6 +44,14 @@ def words(task):
     return text(task["status"]["message"])
 
 
+def model_calls_paid(server, task):
+    page = server.http.get(f"{server.url}/console/api/task", params={"id": task["id"]}).json()
+    (used,) = page["task"]["usage"]
+    calls = used["inputTokens"] / TOKENS["input"]
+    assert (used["model"], used["outputTokens"]) == ("scripted", calls * TOKENS["output"])
+    return calls
+
+
 class Hold:
     """A trap that keeps a call open until `release`. With `cut`, the call then gets no more."""
 
@@ -58,7 +71,30 @@ class Hold:
         self.released.set()
 
 
-def refund_story(server, shop, cuts, kill):
+class Between:
+    """Holds the agent after each step that it stores for the first time."""
+
+    def __init__(self, shop):
+        self.seen, self.held = set(), queue.Queue()
+        shop.between_steps = self
+
+    def __call__(self, step):
+        if step not in self.seen:
+            self.seen.add(step)
+            self.held.put(released := threading.Event())
+            released.wait(PATIENCE)
+
+    def kill_at_each(self, server, task, kill):
+        def held_or_settled():
+            return not self.held.empty() or state(server.get(task)) in SETTLED
+
+        while wait_for(held_or_settled) and not self.held.empty():
+            kill()
+            while not self.held.empty():
+                self.held.get().set()
+
+
+def refund_story(server, shop, cuts, kill, between=None):
     """Kills during the first of each call in `cuts`. Only those calls may be made twice."""
     holds = {name: Hold(shop, name) for name in cuts}
 
@@ -67,6 +103,8 @@ def refund_story(server, shop, cuts, kill):
             if name in holds:
                 with holds[name]:
                     kill()
+        if between:
+            between.kill_at_each(server, task, kill)
         return server.reach(task, *SETTLED)
 
     task = through(begin(server, "Refund order 7"), "plan", "order", "decide")
@@ -81,8 +119,12 @@ def refund_story(server, shop, cuts, kill):
     made, expected = Counter(shop.calls), Counter([*CALLS, *cuts])
     if "order" in cuts:  # The look-up beside it may have been cut off too.
         assert made.pop("policy") <= expected.pop("policy") + 1
+    if between:  # So may the look-up beside the first to be stored.
+        assert sorted([made.pop("order"), made.pop("policy")]) in ([1, 1], [1, 2])
+        del expected["order"], expected["policy"]
     assert made == expected
     assert [each["role"] for each in shop.prompts[-1]].count("user") == 2
+    assert [model_calls_paid(server, each) for each in (done, later)] == [3, 1]
 
 
 def test_a_refund_with_no_crash(support, shop):
@@ -94,11 +136,20 @@ def test_a_refund_through_kills_of_the_server_and_the_agent(support, shop):
     refund_story(support, shop, ["decide", "report"], lambda: next(kills)())
 
 
-@pytest.mark.skipif(not os.environ.get("TASKKEEP_EVERY_KILL"), reason="set TASKKEEP_EVERY_KILL=1")
+@every_kill
 @pytest.mark.parametrize("kill", ["restart", "kill_agent"])
 def test_a_refund_through_a_kill_in_every_call(support, shop, kill):
     cuts = [name for name in CALLS if name != "policy"]
     refund_story(support, shop, cuts, getattr(support, kill))
+
+
+@every_kill
+@pytest.mark.parametrize("kill", ["restart", "kill_agent"])
+def test_a_refund_through_a_kill_between_every_two_steps(variant, shop, kill):
+    server, between = variant("between"), Between(shop)
+    refund_story(server, shop, [], getattr(server, kill), between)
+    print(f"Killed after each of {len(between.seen)} steps")
+    assert len(between.seen) >= len(CALLS)
 
 
 @pytest.mark.parametrize("answer", ["no", "yes, but only half", [{"data": {"approve": False}}]])
@@ -211,12 +262,12 @@ def test_files_and_data_reach_the_model(support, shop):
             assert piece in prompt
 
 
-@only("pydantic_ai", "openai_agents", "langgraph")
 def test_a_sub_agent_waits_out_an_outage_and_speaks_only_to_its_caller(support, shop):
     shop.traps["report"] = (429, {"Retry-After": "0"})
     done = say(support, "Call delegate input=Call ship item=lamp")
     assert output(support, done) == "Result: Result: shipped lamp"
     assert shop.calls == ["call delegate", "call ship", "ship", "report", "report", "report"]
+    assert model_calls_paid(support, done) == 4
 
 
 @only("pydantic_ai", "openai_agents")
@@ -230,13 +281,26 @@ def test_an_mcp_tool_runs_once_and_structured_output_is_data(variant, shop):
 
 
 @only("openai_agents")
-@pytest.mark.parametrize("request_", ["Hand over", "Call till input=Call refund order=7"])
+@pytest.mark.parametrize(
+    "request_",
+    ["Hand over", *(f"Call {sub} input=Call refund order=7" for sub in ("till", "safe"))],
+)
 def test_an_approval_after_a_hand_off_or_in_a_sub_agent(support, shop, request_):
     task = say(support, request_)
     assert words(task).startswith("Approve refund("), support.log
     shop.traps["report"] = (429, {"Retry-After": "0"})
     assert output(support, say(support, "yes", task)).endswith("Result: refunded 7")
     assert shop.calls.count("refund") == shop.calls.count("call refund") == 1
+
+
+@only("openai_agents")
+def test_an_mcp_tool_that_is_approved_in_a_sub_agent_after_a_restart_runs_once(support, shop):
+    task = say(support, "Call pack input=Call ship item=lamp")
+    assert words(task).startswith("Approve ship("), support.log
+    support.restart()
+    shop.traps["report"] = (429, {"Retry-After": "0"})
+    assert "shipped lamp" in output(support, say(support, "yes", task))
+    assert shop.calls == ["call pack", "call ship", "ship", "report", "report", "report"]
 
 
 @only("openai_agents")
@@ -253,14 +317,34 @@ def test_the_output_is_what_a_validator_made_of_it(variant):
     assert output(server, say(server, "Hello")) == "I KNOW: NOTHING"
 
 
-@only("pydantic_ai")
-def test_steering_reaches_the_next_model_call(support, shop):
+@only("pydantic_ai", "openai_agents", "ai")
+def test_steering_reaches_the_next_model_call_and_stays_in_its_place(support, shop):
     hold = Hold(shop, "call whoami", cut=False)
+    shop.traps["recall"] = (429, {"Retry-After": "0"})
     task = begin(support, "Call whoami about=me", context="steered")
     with hold:
         begin(support, "And now?", task)
     assert output(support, support.reach(task, *SETTLED)) == "I know: steered"
-    assert shop.calls == ["call whoami", "recall"]
+    assert shop.calls == ["call whoami", "recall", "recall"]
+    output(support, say(support, "Again", context="steered"))
+    roles = [each["role"] for each in shop.prompts[-1] if each["role"] != "system"]
+    assert roles == ["user", "assistant", "tool", "user", "assistant", "user"]
+
+
+@only("pydantic_ai", "openai_agents", "ai")
+def test_steering_outlives_a_later_tool_call_a_retry_and_a_cancel(support, shop):
+    first, last = Hold(shop, "call whoami", cut=False), Hold(shop, "report")
+    task = begin(support, "Call whoami about=me")
+    shop.look_ups["policy"].set()
+    with first:
+        begin(support, "Call order number=7", task)
+    with last:
+        again = Hold(shop, "report")
+    with again:
+        support.call("CancelTask", id=task["id"])
+    assert shop.calls == ["call whoami", "call order", "order", "report", "report"]
+    output(support, say(support, "And now?", context=task["contextId"]))
+    assert "Call order number=7" in json.dumps(shop.prompts[-1])
 
 
 @only("openai_agents")

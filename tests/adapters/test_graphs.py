@@ -6,8 +6,13 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.tools import tool
+from langchain_openai import ChatOpenAI
 from langgraph.channels import DeltaChannel
+from langgraph.func import task as graph_task
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import interrupt
 
 from taskkeep import data
@@ -47,6 +52,66 @@ def result(task):
 def test_a_boolean_interrupt_is_an_approval(answer, approved):
     task = LocalTask(noting(side_by_side(Notes, a=asking("Pay?", bool)))).send("go")
     assert result(task.send(answer)) == {"notes": ["go", approved]}
+
+
+@pytest.mark.parametrize(("answer", "paid"), [("Yes!", True), ("no", False), ("not yet", False)])
+def test_only_a_clear_yes_to_a_bare_interrupt_is_true(answer, paid):
+    def twice(state):
+        said = interrupt("Pay?")
+        # The second question has the first answer read back from the store.
+        return {"notes": [bool(said), said, interrupt("Who?").upper()]}
+
+    def later(state):
+        interrupt("Sure?")
+        return {"notes": [bool(state["notes"][2])]}
+
+    graph = StateGraph(Notes).add_sequence([twice, later]).add_edge(START, "twice")
+    task = LocalTask(noting(graph)).send("go").send(answer).send("Ann").send("yes")
+    assert result(task) == {"notes": ["go", paid, answer, "ANN", paid]}
+
+
+def test_a_tool_can_return_the_words_of_a_bare_interrupt():
+    @tool
+    def ask_the_user() -> str:
+        """Asks."""
+        return interrupt("Who?")
+
+    call = AIMessage("", tool_calls=[{"id": "1", "name": "ask_the_user", "args": {}}])
+    graph = side_by_side(MessagesState, tools=ToolNode([ask_the_user]))
+    task = LocalTask(durable(graph, input=lambda turn: {"messages": [call]})).send("go")
+    assert task.send("Ann").output == "Ann"
+
+
+@pytest.mark.parametrize("then", ["price", "stock"])
+def test_a_call_that_a_deploy_puts_in_the_place_of_another_runs_anew(then):
+    ran, deployed = [], ["price"]
+
+    async def node(state):
+        name = deployed[-1]
+
+        @graph_task(name=name)
+        async def look_up():
+            ran.append(name)
+            return f"the {name}"
+
+        return {"notes": [await look_up(), interrupt("Go on?", response_schema=bool)]}
+
+    task = LocalTask(noting(side_by_side(Notes, node=node))).send("go")
+    deployed.append(then)
+    assert result(task.send("yes")) == {"notes": ["go", f"the {then}", True]}
+    assert ran == list(dict.fromkeys(deployed))
+
+
+def test_a_task_waits_for_the_key_that_a_node_misses(monkeypatch, capsys, shop):
+    def speak(state):
+        return {"messages": [ChatOpenAI(model="scripted", base_url=shop.url).invoke("Hello")]}
+
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    task = LocalTask(durable(side_by_side(MessagesState, speak=speak))).send("go")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "OPENAI_API_KEY" in line
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    assert task.retry().output == "I know: nothing"
 
 
 def test_open_questions_come_one_by_one_and_a_typed_one_needs_data():

@@ -76,7 +76,8 @@ class ScriptedModel(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.prompts.append([each["content"] for each in request["messages"]])
+        said = [each["content"] for each in request["messages"]]
+        self.server.prompts.append([c if isinstance(c, str) else c[0]["text"] for c in said])
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Transfer-Encoding", "chunked")
@@ -89,7 +90,8 @@ class ScriptedModel(BaseHTTPRequestHandler):
         self.close_connection = True
 
     def event(self, choice):
-        event = f"data: {json.dumps({'choices': [choice]})}\n\n".encode()
+        chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "local"}
+        event = f"data: {json.dumps(chunk | {'choices': [{'index': 0, **choice}]})}\n\n".encode()
         self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
 
 

@@ -2,17 +2,18 @@
 
 import inspect
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ._approvals import Question
-from ._calls import Calls
+from ._calls import Calls, current_calls
 from ._chat import Chat, ToolCall
 from ._content import data
 from ._files import File
-from ._outages import causes, is_outage, postponed, refusal
+from ._outages import causes, is_outage, postponed, refusal, waiting_for_a_key
 from ._prompts import prompt_of, words_of
 from ._turn import Ending, Turn
 
@@ -41,11 +42,18 @@ class Run(Calls):
         super().__init__(turn, spoke=chat.state["spoke"])
         self.deps = deps
         self.chat = chat
+        self.thread = threading.current_thread()
 
     async def remember(self, call: ToolCall) -> None:
         """So that the next task knows of it, even if this one is interrupted."""
         if not self.in_step:
             await self.chat.note_tool(call)
+
+
+def current_run() -> Run | None:
+    """None on a plain tool's thread, where a step cannot be taken."""
+    run = current_calls()
+    return run if isinstance(run, Run) and run.thread is threading.current_thread() else None
 
 
 class Adapter(ABC):
@@ -95,6 +103,8 @@ class Adapter(ABC):
         return await self.start(run, prompt)
 
     async def _blame_the_model(self, run: Run, error: Exception) -> Ending | None:
+        if ending := waiting_for_a_key(run.turn, error):
+            return ending
         if not any(
             e in run.model_errors or isinstance(e, self.model_errors) for e in causes(error)
         ):

@@ -9,6 +9,8 @@ from ._turn import Turn
 Question = tuple[str, dict[str, Any] | None]
 """The words, and the schema of an answer."""
 
+DECLINED = "The user declined this call."
+
 
 @dataclass(frozen=True)
 class Verdict:
@@ -37,18 +39,21 @@ def question(calls: list[str]) -> Question:
 def verdicts(turn: Turn, count: int) -> list[Verdict]:
     """One for each call. A message that came before the question approves nothing."""
     words = turn.text.strip()
-    plain = words.lower().rstrip(".!")
-    why_not = "The user declined this call."
-    if words and plain != "no":
+    said, why_not = plain(words), DECLINED
+    if words and said != "no":
         why_not = f"The user did not approve this call, and said: {words}"
     if turn.reason != "answer":
         approved = [False] * count
     elif turn.data is None:
-        approved = [plain == "yes"] * count
+        approved = [said == "yes"] * count
     else:
-        given = turn.data if isinstance(turn.data, dict) and plain != "no" else {}
+        given = turn.data if isinstance(turn.data, dict) and said != "no" else {}
         approved = [given.get(name) is True for name in _fields(count)]
     return [Verdict(each, why_not) for each in approved]
+
+
+def plain(words: str) -> str:
+    return words.strip().lower().rstrip(".!")
 
 
 def _fields(count: int) -> list[str]:

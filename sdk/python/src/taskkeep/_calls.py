@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -73,6 +74,10 @@ class Calls:
     def in_step(self) -> bool:
         return self._scope.in_step
 
+    @property
+    def in_tool(self) -> bool:
+        return self._scope.in_tool
+
     def running(self) -> AbstractContextManager[None]:
         """Marks the block, and the tasks that it starts, as this run."""
         return _entered(self._root)
@@ -126,6 +131,15 @@ class Calls:
             gap = GAP if self.spoke and not said else ""
             said.append(text)
             await self.turn.write(gap + text)
+
+    async def report(self, model: str | None, input_tokens: Any, output_tokens: Any) -> None:
+        """Call it inside the model call, so that a replay skips both."""
+        try:
+            await self.turn.usage(
+                model=model or "", input_tokens=input_tokens, output_tokens=output_tokens
+            )
+        except ValueError as error:  # A provider's odd figure must not cost the answer.
+            print(f"Task {self.turn.task_id}: usage is not reported: {error}", file=sys.stderr)
 
     def raise_outage(self) -> None:
         """For a framework that turns a sub-agent's outage into words for the model."""

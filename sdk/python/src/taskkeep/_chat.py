@@ -9,7 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._files import File
 from ._link import ServerError
+from ._prompts import prompt_of, words_of
 from ._turn import Turn
 
 
@@ -43,9 +45,25 @@ class Chat:
         self.earlier = _exchanges(entries[: state["seen"]])
         """The same in every attempt, whatever other tasks have added since."""
         self._noted = {e["note"] for e in entries if e["of"] == state["of"]}
+        if state.get("turn") != turn.idempotency_key:
+            state.update(turn=turn.idempotency_key, heard=[])
+        self._heard_before = list(state["heard"])
 
     async def note_request(self, request: str) -> None:
         await self._commit("request", request=request)
+
+    async def hear(self) -> list[list[str | File]]:
+        """The messages that steer the task, the same at the same call in every attempt.
+
+        The server repeats only the calls since the checkpoint, and a retry here starts at the top.
+        """
+        if self._heard_before:
+            return list(map(prompt_of, self._heard_before.pop(0)))
+        self.state["heard"].append(messages := await self._turn.receive())
+        prompts = list(map(prompt_of, messages))
+        for message, prompt in zip(messages, prompts, strict=True):
+            await self._commit(f"heard {message['messageId']}", more=words_of(prompt))
+        return prompts
 
     async def note_tool(self, call: ToolCall) -> None:
         note = f"{self._turn.idempotency_key} {call.id} {call.name} {call.arguments}"
@@ -75,6 +93,8 @@ def _exchanges(entries: list[dict[str, Any]]) -> list[Exchange]:
     for place, entry in enumerate(entries):
         exchange = found.setdefault(entry["of"], Exchange())
         exchange.request = entry.get("request", exchange.request)
+        if "more" in entry:
+            exchange.request += f"\n{entry['more']}"
         exchange.messages = entry.get("messages", exchange.messages)
         exchange.refused |= "refused" in entry
         if "tool" in entry:

@@ -11,6 +11,7 @@ from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
+from langchain_core.outputs import LLMResult
 from pydantic_core import to_json
 
 from ._adapter import Run
@@ -51,6 +52,10 @@ class GraphOutput(BaseCallbackHandler):
         try:
             yield
             await self.flush()
+        except Exception:
+            # The tokens of a node that failed are spent all the same.
+            await self.flush()
+            raise
         finally:
             pump.cancel()
 
@@ -91,6 +96,15 @@ class GraphOutput(BaseCallbackHandler):
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **about: Any) -> None:
         if (speech := self._speeches.get(about["run_id"])) and chunk is not None and chunk.text:
             self._soon(partial(self._say, speech, str(chunk.text)))
+
+    def on_llm_end(self, response: LLMResult, **about: Any) -> None:
+        # Every choice of one call repeats that call's usage.
+        for choices in filter(None, response.generations):
+            message = getattr(choices[0], "message", None)
+            if message and (used := getattr(message, "usage_metadata", None)):
+                name = message.response_metadata.get("model_name")
+                tokens = used.get("input_tokens"), used.get("output_tokens")
+                self._soon(partial(self._run.report, name, *tokens))
 
     def on_llm_error(self, error: BaseException, **about: Any) -> None:
         self._run.model_errors.append(error)

@@ -8,12 +8,15 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
+
+from ._graph_words import KeepingWords
 
 Record = tuple[str, str, bytes]
 """A graph's namespace, and a call of the checkpointer as LangGraph serializes it."""
 
 # LangGraph writes to these for a node that has not finished.
-_UNFINISHED = {"__error__", "__interrupt__"}
+_UNFINISHED = {ERROR, INTERRUPT}
 
 
 class RecordingSaver(InMemorySaver):
@@ -29,7 +32,7 @@ class RecordingSaver(InMemorySaver):
 
         Only the latest checkpoint is kept, unless a channel is rebuilt from the earlier ones.
         """
-        super().__init__()
+        super().__init__(serde=KeepingWords())
         self.records = list(records)
         self._store, self._keep_all = store, keep_all
         self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
@@ -81,7 +84,7 @@ class RecordingSaver(InMemorySaver):
         super().put_writes(config, writes, task_id, task_path)
         channels = {channel for channel, _ in writes}
         # An error is not kept: the node just runs again, and not every exception can be stored.
-        if "__error__" not in channels:
+        if ERROR not in channels:
             record = self._record("put_writes", config, list(writes), task_id, task_path)
             with self._lock:
                 self.records = [*self.records, record]

@@ -1,6 +1,8 @@
 """Tells a model's outage from its refusal, by what the providers' errors have in common."""
 
 import math
+import re
+import sys
 import time
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
@@ -23,6 +25,11 @@ _PASSING = {
     "TransportError",
 }
 _LONGEST_BACKOFF = 60
+# The providers share no class of error for this.
+_NO_KEY = re.compile(
+    r"(?=.*api[_ -]?key)(?=.*(missing|must be set|not set|set the|did not find|could not resolve))",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class CutShort(ConnectionError):
@@ -48,9 +55,23 @@ def postponed(turn: Turn, error: BaseException) -> Ending:
     """Runs the turn again when the provider says, or else after a time that doubles."""
     after = _retry_after(error)
     if after is None:
-        after = min(2 ** (turn.attempt - 1), _LONGEST_BACKOFF)
+        after = _backoff(turn)
     cause = f"HTTP {status}" if (status := _status(error)) else "no complete answer"
     return turn.fail(f"The model is unavailable ({cause}).", retry=True, after=after)
+
+
+def waiting_for_a_key(turn: Turn, error: BaseException) -> Ending | None:
+    """Some clients miss their key only at the first call. The task then waits for a restart."""
+    said = next((str(each) for each in causes(error) if _NO_KEY.match(str(each))), None)
+    if said is None or _status(error):
+        return None
+    said = " ".join(said.split())
+    print(f"Task {turn.task_id} waits for a restart with an API key: {said}", file=sys.stderr)
+    return turn.fail("The agent has no API key.", retry=True, after=_backoff(turn))
+
+
+def _backoff(turn: Turn) -> float:
+    return float(min(2 ** (turn.attempt - 1), _LONGEST_BACKOFF))
 
 
 def refusal(error: BaseException) -> str | None:

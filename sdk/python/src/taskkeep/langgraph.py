@@ -27,6 +27,7 @@ from ._chat import Exchange
 from ._files import File
 from ._graph_output import GraphOutput
 from ._graph_saver import RecordingSaver
+from ._graph_words import Words
 from ._turn import Turn
 
 __all__ = ["durable"]
@@ -163,7 +164,9 @@ def _answers(turn: Turn, asked: list[dict[str, Any]]) -> dict[str, Any]:
         needs_data = asked[0]["schema"] not in (None, {"type": "string"})
         if turn.reason != "answer" or (turn.data is None and needs_data):
             return {}
-        return {asked[0]["id"]: turn.text if turn.data is None else turn.data}
+        answer = turn.text if turn.data is None else turn.data
+        bare = asked[0]["schema"] is None and isinstance(answer, str)
+        return {asked[0]["id"]: Words(answer) if bare else answer}
     given = iter(verdicts(turn, sum(len(each["calls"]) for each in asked)))
     answers: dict[str, Any] = {}
     for each in asked:

@@ -4,8 +4,9 @@ from ._extras import require
 
 require("pydantic-ai", "pydantic-ai-slim", (2, 85), (3, 0))
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
-from contextlib import nullcontext
+import functools
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, nullcontext
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from pydantic_ai import (
     AgentRunResult,
     DeferredToolRequests,
     RunContext,
+    ToolDefinition,
     ToolDenied,
     UserError,
 )
@@ -33,15 +35,14 @@ from pydantic_ai.durable_exec import (
 )
 from pydantic_ai.exceptions import ModelAPIError
 from pydantic_ai.models import ModelRequestParameters, infer_model
-from pydantic_ai.toolsets import AbstractToolset, DynamicToolset
+from pydantic_ai.toolsets import AbstractToolset, DynamicToolset, ToolsetTool
 from pydantic_core import to_json, to_jsonable_python
 
-from ._adapter import Adapter, Answered, Paused, PerTurn, Run
+from ._adapter import Adapter, Answered, Paused, PerTurn, Run, current_run
 from ._approvals import describe, question, verdicts
-from ._calls import current_calls
+from ._calls import Calls, current_calls
 from ._chat import Exchange, ToolCall
 from ._files import File
-from ._prompts import prompt_of
 
 __all__ = ["Durability", "durable"]
 
@@ -58,11 +59,12 @@ def durable(agent: Agent[Any, Any], *, deps: PerTurn | None = None, **options: A
         infer_model(model)
     except UserError as error:
         raise SystemExit(f"The agent cannot start: {error}") from None
+    _wrap_inner_runs()
     return _PydanticAI(agent, deps, options)
 
 
 class Durability(BaseDurabilityCapability[Any]):
-    """Makes steps of an agent's calls. `durable` adds it; give it to an agent that a tool runs."""
+    """Makes steps of an agent's calls. `durable` adds it to each run."""
 
     engine_spec = DurabilityEngineSpec(
         engine_name="taskkeep",
@@ -99,10 +101,27 @@ class _Backend(JournalCallableOperationBackend[None]):
                 parameters.output_object is None and parameters.allow_text_output
             )
             agent = name.partition("__")[0]
-            return await calls.model(agent, [cache_key[0], _gist(cache_key[1])], body, aloud=aloud)
+            asked = _without(cache_key, RunContext, ModelRequestParameters, dict, type(None))
+            return await calls.model(agent, asked, lambda: _reported(calls, body), aloud=aloud)
         if isinstance(operation_id, ToolsetCallToolId):
-            return await calls.tool(cache_key[0], _plain(cache_key[1]), body)
+            tool = next((each for each in cache_key if isinstance(each, str)), name)
+            asked = _without(cache_key, RunContext, ToolsetTool, ToolDefinition)
+            return await calls.tool(tool, asked, body)
         return await calls.step(name, _plain(cache_key), body)
+
+
+def _without(key: tuple[Any, ...], *kinds: type) -> Any:
+    """The key's layout is not promised, so all of it counts but what a retry may fairly change."""
+    return _plain([each for each in key if not isinstance(each, kinds)])
+
+
+async def _reported(calls: Calls, request: Callable[[], Awaitable[Any]]) -> Any:
+    result = await request()
+    # It is a ModelResponse as JSON, alone or with what the run needs beside it.
+    response = result.get("response", result)
+    used = response["usage"]
+    await calls.report(response["model_name"], used["input_tokens"], used["output_tokens"])
+    return result
 
 
 # They differ between two attempts at the same call.
@@ -171,9 +190,7 @@ class _PydanticAI(Adapter):
         durability = Durability(name=agent.name or "agent", event_stream_handler=_stream_text)
         options["capabilities"] = [*options.get("capabilities", ()), _Conversing(run), durability]
         options |= {"message_history": [*history, *so_far], "deps": run.deps, **given}
-        # The first holds the agent's own tools, and is the only one that an override leaves.
-        toolsets = [*agent.toolsets[1:], *options.pop("toolsets", ())]
-        with agent.override(toolsets=list(_with_ids(toolsets))) if toolsets else nullcontext():
+        with _toolsets_with_ids(agent, options):
             result = await _run_with_approvals(agent, options)
         messages = m.ModelMessagesTypeAdapter.dump_python(
             [*so_far, *result.new_messages()], mode="json"
@@ -196,7 +213,7 @@ class _Conversing(AbstractCapability[Any]):
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
         if Agent.is_model_request_node(node):
-            heard = [_content(prompt_of(each)) for each in await self._run.turn.receive()]
+            heard = [_content(each) for each in await self._run.chat.hear()]
             if heard:
                 node.request.parts = [*node.request.parts, *map(m.UserPromptPart, heard)]
         return node
@@ -235,10 +252,35 @@ async def _run_with_approvals(agent: Agent[Any, Any], options: Any) -> AgentRunR
     return result
 
 
-def _with_ids(toolsets: list[AbstractToolset[Any]]) -> Iterator[AbstractToolset[Any]]:
+@functools.cache
+def _wrap_inner_runs() -> None:
+    """Every way to run an agent goes through `iter`, and nothing else tells us of a tool's run."""
+    iterate: Any = Agent.iter
+
+    @functools.wraps(iterate)
+    @asynccontextmanager
+    async def stepped(agent: Agent[Any, Any], *args: Any, **options: Any) -> AsyncIterator[Any]:
+        run, own = current_run(), options.get("capabilities") or ()
+        with ExitStack() as stack:
+            has_it = any(isinstance(each, Durability) for each in own)
+            if run and run.in_tool and not (has_it or Durability.from_agent(agent)):
+                options["capabilities"] = [*own, Durability(name=agent.name or "agent")]
+                stack.enter_context(_toolsets_with_ids(agent, options))
+            async with iterate(agent, *args, **options) as steps:
+                yield steps
+
+    Agent.iter = stepped  # type: ignore[method-assign, assignment]
+
+
+def _toolsets_with_ids(agent: Agent[Any, Any], options: Any) -> AbstractContextManager[None]:
     """The engine makes steps only for the kinds of toolset that it knows, and only with an id."""
-    for place, toolset in enumerate(toolsets):
-        yield DynamicToolset(_giving(toolset), per_run_step=False, id=f"toolset-{place}")
+    # The first holds the agent's own tools, and is the only one that an override leaves.
+    toolsets = [*agent.toolsets[1:], *(options.pop("toolsets", None) or ())]
+    named = [
+        DynamicToolset(_giving(toolset), per_run_step=False, id=f"toolset-{place}")
+        for place, toolset in enumerate(toolsets)
+    ]
+    return agent.override(toolsets=named) if named else nullcontext()
 
 
 def _giving(toolset: AbstractToolset[Any]) -> Callable[[RunContext[Any]], AbstractToolset[Any]]:

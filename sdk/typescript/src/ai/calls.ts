@@ -14,13 +14,19 @@ import { CutShort, isOutage } from "./outages.ts";
 type Call = Parameters<NonNullable<LanguageModelMiddleware["wrapStream"]>>[0];
 type Stream = Awaited<ReturnType<Call["doStream"]>>["stream"];
 type StreamPart = Stream extends ReadableStream<infer Part> ? Part : never;
+type Tokens = Extract<StreamPart, { type: "finish" }>["usage"];
 type Execute = (input: unknown, options: ToolExecutionOptions<unknown>) => unknown;
 
-const runningTool = new AsyncLocalStorage<string>();
+/** `calls` is for an agent that the tool runs. */
+const runningTool = new AsyncLocalStorage<{ key: string; calls: Calls }>();
+
+export function callsInTheRunningTool(): Calls | undefined {
+  return runningTool.getStore()?.calls;
+}
 
 /** In a tool of a `durable` agent: the same each time this call runs, and in no other call. */
 export function idempotencyKey(): string {
-  const key = runningTool.getStore();
+  const key = runningTool.getStore()?.key;
   if (key) return key;
   throw new Error("idempotencyKey() works only in a tool that a durable agent is running.");
 }
@@ -34,14 +40,17 @@ export class Calls {
   spoke: boolean;
   readonly #turn: Turn;
   readonly #chat: Chat;
+  /** The step of the tool that these calls are inside, if any. Their text is then private. */
+  readonly #within: string;
   readonly #counts = new Map<string, number>();
   /** What must end the run, though the SDK would only tell the model about it. */
   #trouble: { error: unknown } | undefined;
 
-  constructor(turn: Turn, chat: Chat) {
+  constructor(turn: Turn, chat: Chat, within = "") {
     this.spoke = chat.state.spoke;
     this.#turn = turn;
     this.#chat = chat;
+    this.#within = within;
   }
 
   throwTrouble(): void {
@@ -52,7 +61,10 @@ export class Calls {
     const provider = globalThis.AI_SDK_DEFAULT_PROVIDER ?? gateway;
     return wrapLanguageModel({
       model: typeof model === "string" ? provider.languageModel(model) : model,
-      middleware: { wrapStream: async (call) => ({ stream: streamOf(await this.#ask(call)) }) },
+      middleware: {
+        wrapStream: async (call) => ({ stream: streamOf(await this.#stream(call)) }),
+        wrapGenerate: (call) => this.#ask("generate", call, () => this.#generate(call)),
+      },
     });
   }
 
@@ -65,19 +77,29 @@ export class Calls {
     return Object.fromEntries(stepped) as ToolSet;
   }
 
-  async #ask(call: Call): Promise<StreamPart[]> {
+  async #ask<T>(label: string, call: Call, work: () => Promise<T>): Promise<T> {
     this.throwTrouble();
-    const name = this.#name("model", gist(call.params.prompt));
-    const aloud = call.params.responseFormat?.type !== "json";
+    const name = this.#name(label, gist(call.params.prompt));
     try {
-      const parts = await this.#turn.step(name, () => this.#listen(call, aloud));
-      this.spoke ||= aloud && parts.some((part) => part.type === "text-delta" && part.delta);
-      return parts;
+      return await this.#turn.step(name, work);
     } catch (error) {
       // A second try in this attempt is the same call, and a later attempt will look for its name.
       this.#release(name);
       throw error;
     }
+  }
+
+  async #generate(call: Call) {
+    const { content, finishReason, usage, warnings, providerMetadata } = await call.doGenerate();
+    await this.#report(call, usage);
+    return { content, finishReason, usage, warnings, providerMetadata };
+  }
+
+  async #stream(call: Call): Promise<StreamPart[]> {
+    const aloud = !this.#within && call.params.responseFormat?.type !== "json";
+    const parts = await this.#ask("model", call, () => this.#listen(call, aloud));
+    this.spoke ||= aloud && parts.some((part) => part.type === "text-delta" && part.delta);
+    return parts;
   }
 
   async #listen(call: Call, aloud: boolean): Promise<StreamPart[]> {
@@ -96,8 +118,22 @@ export class Calls {
     } catch (cause) {
       throw new CutShort("The model's stream broke.", { cause });
     }
-    if (parts.some(({ type }) => type === "finish")) return parts;
-    throw new CutShort("The model's stream ended before its answer did.");
+    const finish = parts.find((part) => part.type === "finish");
+    if (!finish) throw new CutShort("The model's stream ended before its answer did.");
+    await this.#report(call, finish.usage);
+    return parts;
+  }
+
+  /** Inside the model call's step, so that a replay skips both. */
+  async #report(call: Call, { inputTokens, outputTokens }: Tokens): Promise<void> {
+    const used = { inputTokens: inputTokens.total, outputTokens: outputTokens.total };
+    try {
+      await this.#turn.usage({ model: call.model.modelId, ...used });
+    } catch (error) {
+      // A provider's odd figure must not cost the answer.
+      if (!(error instanceof RangeError)) throw error;
+      console.error(`Task ${this.#turn.taskId}: usage is not reported: ${error.message}`);
+    }
   }
 
   async #use(
@@ -113,11 +149,15 @@ export class Calls {
     try {
       outcome = await this.#turn.step(name, async () => {
         await this.#turn.status(`Calling ${toolName}`);
-        return runningTool.run(key, outcomeOf, () => execute(input, options));
+        const calls = new Calls(this.#turn, this.#chat, name);
+        const ended = await runningTool.run({ key, calls }, outcomeOf, () => execute(input, options));
+        calls.throwTrouble();
+        return ended;
       });
       const { value = outcome.error ?? null } = outcome;
       const result = typeof value === "string" ? value : JSON.stringify(value);
-      await this.#chat.noteTool(name, { toolName, input: storable(input), result });
+      const call = { toolName, input: storable(input), result };
+      if (!this.#within) await this.#chat.noteTool(name, call);
     } catch (error) {
       this.#trouble = { error };
       throw error;
@@ -127,7 +167,7 @@ export class Calls {
   }
 
   #name(label: string, asked: unknown): string {
-    const name = `${label} ${digest(asked)}`;
+    const name = `${label} ${digest([this.#within, asked])}`;
     const count = (this.#counts.get(name) ?? 0) + 1;
     this.#counts.set(name, count);
     return `${name} ${String(count)}`;

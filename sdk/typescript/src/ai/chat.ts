@@ -8,8 +8,10 @@
 
 import type { ModelMessage } from "ai";
 
+import type { Message } from "../content.ts";
 import { ServerError } from "../link.ts";
 import type { Turn } from "../turn.ts";
+import { promptOf, wordsOf } from "./prompt.ts";
 
 const KEY = "taskkeep.ai";
 
@@ -21,6 +23,8 @@ export interface State {
   seen: number;
   /** Whether the task's output has text. */
   spoke: boolean;
+  /** What each call of `receive` gave in that turn. */
+  heard?: { turn: string; calls: Message[][] };
   paused?: { messages: ModelMessage[]; approvals: string[] };
 }
 
@@ -34,6 +38,8 @@ interface Entry {
   of: string;
   note: string;
   request?: string;
+  /** Words that steered it. */
+  more?: string;
   tool?: ToolCall;
   messages?: ModelMessage[];
 }
@@ -44,6 +50,8 @@ export class Chat {
   readonly earlier: ModelMessage[];
   readonly #turn: Turn<State>;
   readonly #noted: Set<string>;
+  readonly #heard: Message[][];
+  #hearings = 0;
 
   static async open(turn: Turn<State>): Promise<Chat> {
     return new Chat(turn, (await turn.memory.get<Entry[]>(KEY)) ?? []);
@@ -57,11 +65,26 @@ export class Chat {
     this.state = goesOn ? saved : fresh;
     this.earlier = recalled(entries.slice(0, this.state.seen));
     this.#turn = turn;
+    const { heard } = this.state;
+    this.#heard = heard?.turn === turn.idempotencyKey ? heard.calls : [];
+    this.state.heard = { turn: turn.idempotencyKey, calls: this.#heard };
     this.#noted = new Set(entries.filter(({ of }) => of === this.state.of).map(({ note }) => note));
   }
 
   noteRequest(request: string): Promise<void> {
     return this.#commit({ note: "request", request });
+  }
+
+  /**
+   * The messages that steer the task, the same at the same call in every attempt. The server
+   * repeats only the calls since the checkpoint, and a retry here starts at the top.
+   */
+  async hear(): Promise<ModelMessage[]> {
+    const messages = (this.#heard[this.#hearings++] ??= await this.#turn.receive());
+    for (const each of messages) {
+      await this.#commit({ note: `heard ${each.messageId}`, more: wordsOf(promptOf(each)) });
+    }
+    return messages.map((each) => ({ role: "user", content: promptOf(each) }));
   }
 
   noteTool(step: string, tool: ToolCall): Promise<void> {
@@ -101,7 +124,8 @@ function unanswered(entries: Entry[], exchange: number): ModelMessage[] {
   // What the model refused once, it would refuse in every later prompt.
   const refused = entries.some(({ note }) => note === "refused");
   if (refused && !tools.length) return [];
-  const request = refused ? "(A request that failed.)" : (entries[0]?.request ?? "");
+  const said = entries.flatMap(({ request, more }) => request ?? more ?? []);
+  const request = refused ? "(A request that failed.)" : said.join("\n");
   const calls = tools.flatMap(({ toolName, input, result }, n): ModelMessage[] => {
     const call = { toolCallId: `earlier_${String(exchange)}_${String(n)}`, toolName };
     const output = { type: "text", value: result } as const;

@@ -5,7 +5,7 @@
  */
 
 import { ToolLoopAgent } from "ai";
-import type { ModelMessage, ToolLoopAgentSettings, ToolSet } from "ai";
+import type { ModelMessage } from "ai";
 
 import { data } from "../content.ts";
 import type { Agent, Ending, Turn } from "../turn.ts";
@@ -13,12 +13,13 @@ import { question, verdict } from "./approvals.ts";
 import { Calls, storable } from "./calls.ts";
 import { Chat } from "./chat.ts";
 import type { State } from "./chat.ts";
-import { isOutage, postponed, refusal } from "./outages.ts";
+import { isOutage, postponed, refusal, waitingForAKey } from "./outages.ts";
 import { promptOf, wordsOf } from "./prompt.ts";
+import { Steering } from "./steering.ts";
+import { stepped, wrapInnerRuns } from "./stepped.ts";
+import type { Settings } from "./stepped.ts";
 
 export { idempotencyKey } from "./calls.ts";
-
-type Settings = ToolLoopAgentSettings<unknown, ToolSet>;
 
 export interface Options {
   /** Makes the call options that the agent's `prepareCall` gets, anew for each turn. */
@@ -31,6 +32,7 @@ export function durable(agent: { settings: object }, { deps }: Options = {}): Ag
     throw new TypeError("durable() takes a ToolLoopAgent of AI SDK 7.1 or later: npm install ai@7");
   }
   const settings = agent.settings as Settings;
+  wrapInnerRuns();
   const take = async (turn: Turn<State>): Promise<Ending> => {
     const chat = await Chat.open(turn);
     const options = await deps?.(turn);
@@ -38,9 +40,12 @@ export function durable(agent: { settings: object }, { deps }: Options = {}): Ag
       return await advance(turn, chat, settings, options);
     } catch (error) {
       if (turn.signal.aborted) throw error;
-      if (isOutage(error)) return postponed(turn, error);
-      const why = refusal(error);
-      if (!why) throw error;
+      const waiting = waitingForAKey(turn, error);
+      if (waiting) return waiting;
+      const why = isOutage(error) ? undefined : refusal(error);
+      if (!why && !isOutage(error)) throw error;
+      console.error(`Task ${turn.taskId}: the model call failed: ${String(error)}`);
+      if (!why) return postponed(turn, error);
       await chat.noteRefusal();
       return turn.fail(why);
     }
@@ -56,7 +61,8 @@ async function advance(
 ): Promise<Ending> {
   const calls = new Calls(turn, chat);
   const soFar = await opening(turn, chat);
-  const result = await stepped(settings, calls).stream({
+  const steering = new Steering(chat);
+  const result = await stepped(settings, calls, steering).stream({
     messages: [...chat.earlier, ...soFar],
     options,
     abortSignal: turn.signal,
@@ -67,7 +73,7 @@ async function advance(
     if (part.type === "tool-approval-request" && !part.isAutomatic) asked.push(part);
   }
   calls.throwTrouble();
-  const messages = storable([...soFar, ...(await result.responseMessages)]);
+  const messages = storable([...soFar, ...steering.among(await result.responseMessages)]);
   if (asked.length) {
     const { words, schema } = question(asked.map(({ toolCall }) => toolCall));
     const paused = { messages, approvals: asked.map(({ approvalId }) => approvalId) };
@@ -100,22 +106,4 @@ async function opening(turn: Turn<State>, chat: Chat): Promise<ModelMessage[]> {
     ...verdict(turn, n, all.length),
   }));
   return [...paused.messages, { role: "tool", content }];
-}
-
-/** The same agent. It is wrapped after its own hooks, which may choose other tools or models. */
-function stepped(settings: Settings, calls: Calls): ToolLoopAgent<unknown, ToolSet> {
-  return new ToolLoopAgent<unknown, ToolSet>({
-    // The SDK's own retries would hold a slot while they wait.
-    maxRetries: 0,
-    ...settings,
-    prepareCall: async (call) => {
-      const prepared = (await settings.prepareCall?.(call)) ?? call;
-      const { prepareStep } = prepared as Pick<Settings, "prepareStep">;
-      const withSteps: Settings["prepareStep"] = async (step) => {
-        const own = await prepareStep?.(step);
-        return { ...own, model: calls.model(own?.model ?? step.model) };
-      };
-      return { ...prepared, tools: calls.tools(prepared.tools ?? {}), prepareStep: withSteps };
-    },
-  });
 }

@@ -1,6 +1,6 @@
 /** Tells a model's outage from its refusal. */
 
-import { APICallError, RetryError } from "ai";
+import { APICallError, LoadAPIKeyError, RetryError } from "ai";
 
 import type { Ending, Turn } from "../turn.ts";
 
@@ -21,9 +21,23 @@ export function isOutage(error: unknown): boolean {
 export function postponed(turn: Turn, error: unknown): Ending {
   const { statusCode = 0, responseHeaders } = failedCall(error) ?? {};
   const cause = statusCode >= 400 ? `HTTP ${String(statusCode)}` : "no complete answer";
-  const backoff = Math.min(2 ** (turn.attempt - 1), LONGEST_BACKOFF);
-  const after = seconds(responseHeaders?.["retry-after"]) ?? backoff;
+  const after = seconds(responseHeaders?.["retry-after"]) ?? backoff(turn);
   return turn.fail(`The model is unavailable (${cause}).`, { retry: true, after });
+}
+
+/** A provider misses its key only at the first call. The task then waits for a restart. */
+export function waitingForAKey(turn: Turn, error: unknown): Ending | undefined {
+  if (!(error instanceof Error)) return undefined;
+  // The SDK replaces the gateway's error with a plain one.
+  const gateway = error.name.startsWith("Gateway") && error.message.includes("AI_GATEWAY_API_KEY");
+  if (!gateway && !LoadAPIKeyError.isInstance(error)) return undefined;
+  const fix = gateway ? "Set AI_GATEWAY_API_KEY." : error.message;
+  console.error(`Task ${turn.taskId} waits for a restart with an API key: ${fix}`);
+  return turn.fail("The agent has no API key.", { retry: true, after: backoff(turn) });
+}
+
+function backoff(turn: Turn): number {
+  return Math.min(2 ** (turn.attempt - 1), LONGEST_BACKOFF);
 }
 
 /** Why the provider refused, in words for the client, if that is what the error says. */
