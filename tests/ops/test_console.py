@@ -1,51 +1,27 @@
 """The console, in headless Chromium."""
 
 import base64
-import re
 
-import pytest
+from looking import MARKUP, expect_state, press, visit
 from operating import ALLOW_WEBHOOKS, KEYS, acting_as, bearer, receiver
 from playwright.sync_api import expect
 
-from harness import PATIENCE, message, state, text, wait_for
-from server.moves import ASK, COMPLETE, DIE, answer, chunk, config, gate, heard, open_gate, script
+from harness import message, state, text, wait_for
+from server.moves import (
+    ASK,
+    COMPLETE,
+    DIE,
+    answer,
+    checkpoint,
+    chunk,
+    config,
+    gate,
+    heard,
+    open_gate,
+    script,
+)
 
-MARKUP = "<script>alert(1)</script></textarea>\"'><img src=x onerror=alert(2)> &amp;"
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9" onload="alert(3)"/>'
-
-
-@pytest.fixture
-def page(browser):
-    """Fails its test if a script throws, or anything is alerted or fetched from elsewhere."""
-    context, faults = browser.new_context(), []
-    page = context.new_page()
-    page.set_default_timeout(PATIENCE * 1000)
-
-    def dialog(shown):
-        if shown.type != "confirm":
-            faults.append(shown.message)
-        shown.accept()
-
-    own = re.compile(r"(blob|data):|http://127.0.0.1:\d+/console")
-    page.on("dialog", dialog)
-    page.on("pageerror", faults.append)
-    page.on("request", lambda request: own.match(request.url) or faults.append(request.url))
-    yield page
-    assert page.locator("main script, main iframe, main svg, [onerror]").count() == 0
-    context.close()
-    assert faults == []
-
-
-def visit(page, server, task):
-    page.goto(f"{server.url}/console#/task?id={task['id']}")
-
-
-def press(page, label):
-    page.get_by_role("button", name=label, exact=True).click()
-
-
-def expect_state(page, label):
-    expect(page.locator(".title .badge")).to_have_text(label)
 
 
 def artifact(*parts, **fields):
@@ -84,7 +60,7 @@ def test_follows_a_task_live_answers_it_and_cancels_another(serve, page):
     _, question, given, _ = server.get(task)["history"]
     assert (text(given), given["metadata"]) == (MARKUP, {"inReplyTo": question["messageId"]})
     page.locator("dd a[href^='#/context']").click()
-    expect(page.locator(".task .message").last).to_contain_text(f"Bye {MARKUP}")
+    expect(page.locator(".task .message").last).to_contain_text(f"Bye {MARKUP[:-4]}")
 
     other = server.send(script(ASK))
     page.get_by_role("link", name="Overview").click()
@@ -115,6 +91,38 @@ def test_artifacts_are_shown_and_saved_but_never_run(serve, page):
     assert download.value.path().read_text() == MARKUP
 
 
+def test_files_are_saved_apart_and_the_chunks_of_one_together(serve, page):
+    def output(name, *parts, append=False):
+        return {**artifact(*parts, artifactId=name), "append": append}
+
+    def saved(name):
+        buttons = page.locator(".artifact", has_text=name).get_by_role("button").all()
+        for button in buttons:
+            with page.expect_download() as download:
+                button.click()
+            yield download.value.suggested_filename, download.value.path().read_text()
+
+    one, two = (file("invoice.pdf", "application/pdf", it) for it in [b"one", b"two"])
+    pdfs = [file("invoice.pdf", "application/pdf", b"%PDF-" + it) for it in [b"1", b"2"]]
+    table = {"text": "a,b\n", "filename": "table.csv", "mediaType": "text/csv"}
+    before_a_crash = [
+        output("pair", one, two),
+        *[output("appended", pdf, append=True) for pdf in pdfs],
+        output("mixed", table, {"text": "Here it is."}),
+        *[output("chunked", part, append=True) for part in [one, two]],
+        checkpoint(1),
+        output("chunked", one, append=True),
+    ]
+    again = [output("chunked", two, append=True), COMPLETE]
+    server = serve(config=config())
+    visit(page, server, server.send(script(*before_a_crash, DIE, start_2=again)))
+    expect(page.locator(".artifact")).to_have_count(4)
+    assert list(saved("pair")) == [("invoice.pdf", "one"), ("invoice.pdf", "two")]
+    assert list(saved("appended")) == [("invoice.pdf", "%PDF-1"), ("invoice.pdf", "%PDF-2")]
+    assert list(saved("mixed")) == [("table.csv", "a,b\n")]
+    assert list(saved("chunked")) == [("invoice.pdf", "onetwotwo")]
+
+
 def test_sends_follows_up_and_reads_as_a_conversation(serve, page):
     server = serve("demo", "serve")
     page.goto(f"{server.url}/console#/send")
@@ -129,7 +137,7 @@ def test_sends_follows_up_and_reads_as_a_conversation(serve, page):
     expect(page.locator(".message.reply")).to_be_visible()
     page.get_by_label("Your message").fill("uptime")
     press(page, "Send")
-    page.locator(".task header a").click()
+    page.locator(".task footer a").click()
     page.get_by_label("builds on this task").fill("Now add price")
     press(page, "Follow up")
     expect(page.locator(".artifacts")).to_contain_text("| price |")
@@ -156,10 +164,16 @@ def test_an_operator_authorizes_and_retries_a_webhook_for_an_owner(serve, page):
         expect_state(page, "Completed")
         assert heard(server)[-1]["credential"] == "open sesame"
         expect(page.locator(".webhook")).to_contain_text("Given up")
+        page.get_by_role("link", name="Overview").click()
+        failing = page.locator(".panel", has_text="Failing webhooks")
+        expect(failing).to_contain_text(hook.url)
         hook.status = 200
         press(page, "Retry now")
+        expect(failing).to_have_count(0)
+        visit(page, server, task)
         expect(page.locator(".webhook")).to_contain_text("Delivered")
     assert "hush" not in page.content() and "sesame" not in page.content()
+    expect(page.get_by_text("Authorized by the operator root")).to_be_visible()
     wait_for(lambda: "an operator acted for an owner" in server.log)
 
 

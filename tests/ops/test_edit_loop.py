@@ -1,4 +1,4 @@
-"""`serve --watch`, `env_file`, and a debugger."""
+"""`serve --watch`, `env_file`, the exception at the terminal, and a debugger."""
 
 import itertools
 import json
@@ -6,8 +6,9 @@ import socket
 import sys
 
 from deploying import SDK, SOURCE, agent, ask, deploy, outcomes, reload, replace, said
-from operating import taskkeep
+from operating import KEYS, taskkeep
 
+from client.client_rig import User
 from harness import PATIENCE, free_port, message, wait_for
 
 
@@ -51,6 +52,16 @@ def test_env_file_is_under_env_and_over_the_servers_own(serve, tmp_path):
     assert ".env, line 3: expected NAME=VALUE" in reload(server)
     refusal = taskkeep(tmp_path, "serve", status=1).stderr
     assert "line 3" in refusal and "hush" not in refusal + server.log
+
+
+def test_a_local_send_shows_the_exception_and_an_owner_is_not_told(serve, tmp_path):
+    deploy(tmp_path, bug=True)
+    server, user = serve(config=agent(), env=SDK), User(tmp_path)
+    told = user.run("send", server.url, "pens", status=3).stderr
+    assert "Traceback" in told and told.count("KeyError: 'no price for pens'") == 1
+    assert reload(server, agent(KEYS)) is None
+    told = user.run("send", server.url, "ink", status=3, env={"TASKKEEP_TOKEN": "bob-key"}).stderr
+    assert "failed" in told.lower() and "KeyError" not in told
 
 
 class Debugger:

@@ -1,61 +1,18 @@
 """Tokens and key sets as another library makes them."""
 
-import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import jwt
-import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec
+from deploying import reload
+from issuing import KEYS, jwk
 
 from server.moves import config
-
-RSA = rsa.generate_private_key(65537, 2048)
-KEYS = {
-    **{f"{kind}{bits}": RSA for kind in ["RS", "PS"] for bits in [256, 384, 512]},
-    "ES256": ec.generate_private_key(ec.SECP256R1()),
-    "ES384": ec.generate_private_key(ec.SECP384R1()),
-    "ES512": ec.generate_private_key(ec.SECP521R1()),
-    "EdDSA": ed25519.Ed25519PrivateKey.generate(),
-}
-
-
-class KeySet(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(json.dumps({"keys": self.server.keys}).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def issuer():
-    """It has its port, and refuses connections until it is given keys with `publish`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), KeySet, bind_and_activate=False) as server:
-
-        def publish(*keys):
-            server.keys = keys
-            server.server_activate()
-            threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-
-        server.server_bind()
-        server.keys, server.publish = None, publish
-        yield server
-        if server.keys:
-            server.shutdown()
 
 
 def trusting(issuer, more=""):
     url = f"http://127.0.0.1:{issuer.server_port}"
     return config(f'[auth.jwt]\nissuer = "id"\naudience = "us"\njwks_url = "{url}"\n{more}')
-
-
-def jwk(algorithm, **fields):
-    public = KEYS[algorithm].public_key()
-    return jwt.get_algorithm_by_name(algorithm).to_jwk(public, as_dict=True) | fields
 
 
 def status(server, algorithm, key=None, kid="any", **claims):
@@ -102,3 +59,12 @@ def test_why_the_keys_are_out_of_reach_is_logged_once(serve, issuer):
     issuer.publish(jwk("ES256"))
     assert status(server, "ES256") == 200
     assert "gives its keys again" in server.log
+
+
+def test_a_reload_keeps_the_keys_of_an_issuer_that_is_down(serve, issuer):
+    issuer.publish(jwk("RS256"))
+    server = serve(config=trusting(issuer))
+    issuer.shutdown()
+    issuer.server_close()
+    assert reload(server) is None
+    assert status(server, "RS256") == 200

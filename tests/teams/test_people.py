@@ -53,13 +53,12 @@ def test_the_console_shows_a_form_and_steers(team, browser):
     task = team.send(ASKS)
     page.goto(f"{team.node.url}/console#/task?id={task['id']}")
     expect(page.locator("form .hint").first).to_have_text(MARKUP)
-    for seats in ["0", "40"]:
-        page.get_by_label("seats", exact=True).fill(seats)
-        page.get_by_label("approved", exact=True).select_option("Yes")
-        form = page.locator("form").first.element_handle()
-        page.get_by_role("button", name="Submit").click()
-        form.wait_for_element_state("hidden")
-        expect(page.get_by_text("does not fit. seats")).to_be_visible()
+    page.get_by_label("seats", exact=True).fill("0")
+    page.get_by_label("approved", exact=True).select_option("Yes")
+    page.get_by_role("button", name="Submit").click()
+    expect(page.get_by_text("does not fit. seats")).to_be_visible()
+    page.get_by_label("seats", exact=True).fill("40")
+    page.get_by_role("button", name="Submit").click()
     assert lines(team.reach(task, "completed")) == [[ORDER]]
     expect(page.locator(".title .badge")).to_have_text("Completed")
 

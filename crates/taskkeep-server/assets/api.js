@@ -28,25 +28,44 @@ export function query(fields) {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }
 
-async function call(path, options = {}) {
+/** A read that takes longer is given up, so that a dead connection does not stop the page. */
+const READ_TIME = 20_000;
+
+async function call(path, options) {
   const headers = { "Content-Type": "application/json" };
   if (credential.get()) headers.Authorization = `Bearer ${credential.get()}`;
   let response, text;
   try {
     response = await fetch(`console/api/${path}`, { ...options, headers });
     text = await response.text();
+    if (response.ok) return parse(text);
   } catch {
     throw new Refusal(503, "The server cannot be reached.");
   }
-  if (response.ok) return parse(text);
-  const isJson = response.headers.get("Content-Type") === "application/json";
-  throw new Refusal(response.status, isJson ? JSON.parse(text).error.message : text);
+  throw new Refusal(response.status, reasonIn(response, text));
 }
 
-export const read = (path, fields = {}) => call(path + query(fields));
+/** A proxy in between may answer with a page of its own. */
+function reasonIn({ status, headers }, text) {
+  const fallback = `The server answered with the error ${status}.`;
+  try {
+    return JSON.parse(text).error.message ?? fallback;
+  } catch {
+    return (status < 500 && /^text\/plain/.test(headers.get("Content-Type")) && text) || fallback;
+  }
+}
+
+export const read = (path, fields = {}) =>
+  call(path + query(fields), { signal: AbortSignal.timeout(READ_TIME) });
+
+/** A read whose question is too long for an address. */
+export const ask = (path, body) => post(path, body, AbortSignal.timeout(READ_TIME));
+
+export const post = (path, body, signal) =>
+  call(path, { method: "POST", body: JSON.stringify(body), signal });
 
 export const act = (action, { owner, agent }, fields) =>
-  call("act", { method: "POST", body: JSON.stringify({ action, owner, agent, ...fields }) });
+  post("act", { action, owner, agent, ...fields });
 
 let skew = 0;
 
@@ -58,3 +77,7 @@ export async function readOverview() {
   skew = Date.parse(overview.now) - Date.now();
   return overview;
 }
+
+/** The agent of an overview that has, or had, that name. */
+export const agentNamed = ({ agents }, name) =>
+  agents.find((agent) => agent.name === name || agent.formerly.includes(name));

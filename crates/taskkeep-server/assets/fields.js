@@ -10,6 +10,9 @@ const roleOf = (part) => "data" in part && part.metadata?.[EXTENSION]?.type;
 export const schemaOf = (message) =>
   message?.parts.find((part) => roleOf(part) === "input_schema")?.data;
 
+export const findsFault = (message) =>
+  message?.parts.some((part) => roleOf(part) === "validation_error");
+
 /** The form stands for a schema, and a text part says what the errors do. */
 export const isForPrograms = (part) => ["input_schema", "validation_error"].includes(roleOf(part));
 

@@ -1,90 +1,78 @@
-// The task list and its filters.
+// The task list, and its search.
 
 import { read, readOverview } from "./api.js";
-import {
-  STATES,
-  ago,
-  badge,
-  el,
-  empty,
-  href,
-  number,
-  ownerName,
-  short,
-  stateOf,
-  sync,
-  total,
-} from "./dom.js";
+import { el, empty, href } from "./dom.js";
+import { filteredHeading, pager } from "./filters.js";
+import { STATES, number } from "./format.js";
+import { sync } from "./patch.js";
+import { steadier, taskRows, total } from "./rows.js";
 
 const PAGE_SIZE = 50;
-
-export function taskRows(rows, { operator, takesCredentials }) {
-  const row = ({ task, request, status }) => {
-    const state = stateOf(task.state);
-    const { owner, agent } = task;
-    const crashes = task.attempt - 1;
-    return el(
-      `a.row.${state}`,
-      { href: href("task", { id: task.id }) },
-      badge(state),
-      el(
-        "span.what",
-        el("span.request", request.trim() || "(no text)"),
-        status && el("span.said", status),
-      ),
-      el(
-        "span.whose",
-        task.activity === "damaged" && el("span.tag.failed", "damaged"),
-        crashes && el("span.tag.failed", crashes > 1 ? `${crashes} crashes` : "1 crash"),
-        el("span", agent),
-        operator && (owner || takesCredentials) && el("span", ownerName(owner)),
-        el("span.id", short(task.id)),
-      ),
-      ago(task.updated),
-    );
-  };
-  return el("div.rows", rows.map(row));
-}
+/** A search that is narrowed by a filter looks only so far at a time. */
+const MAX_LOOKS = 10;
 
 export function listPage(fields, session) {
-  const { before, beforeId, ...filters } = fields;
-  const [chips, results] = [el("div.chips"), el("section.panel")];
+  const { before, beforeId, cursor, ...filters } = fields;
+  const [chips, results, holds] = [el("div.chips"), el("section.panel"), steadier()];
+  const words = el("input.search", {
+    type: "search",
+    name: "q",
+    value: filters.q,
+    "aria-label": "Search",
+    placeholder: "Words of a request, or an id",
+  });
+  const { context, ...ofAnyContext } = filters;
   return {
     title: "Tasks",
     view: el(
       "div.stack",
-      el("div.heading", el("h1", "Tasks"), form(filters, session)),
+      filteredHeading("Tasks", "tasks", ofAnyContext, session, words),
+      context !== undefined && el("p.hint", "In the context ", el("span.id", context)),
       chips,
       results,
     ),
     async refresh() {
-      const [{ counts }, found] = await Promise.all([
+      const [{ counts }, { rows, next }] = await Promise.all([
         readOverview(),
-        read("tasks", { ...filters, before, beforeId, limit: PAGE_SIZE + 1 }),
+        filters.q ? search(filters, cursor) : latest(filters, { before, beforeId }),
       ]);
       sync(chips, counts, () => stateChips(filters, counts));
-      // Rows that moved under the pointer would be hard to hit.
-      if (results.querySelector(".row:hover, .row:focus-visible")) return 1000;
-      sync(results, found, () => {
-        const rows = found.slice(0, PAGE_SIZE);
-        const last = rows.at(-1)?.task;
-        const next = { ...filters, before: last?.updated, beforeId: last?.id };
-        const pages = [
-          before && el("a.button", { href: href("tasks", filters) }, "Latest"),
-          found.length > PAGE_SIZE && el("a.button", { href: href("tasks", next) }, "Older"),
-        ];
-        return [
-          rows.length ? taskRows(rows, session) : empty("No task matches."),
-          pages.some(Boolean) && el("footer", pages),
-        ];
-      });
-      return 2000;
+      if (holds()) return 1000;
+      sync(results, [rows, next], () => [
+        rows.length ? taskRows(rows, session) : empty(`No ${next ? "recent " : ""}task matches.`),
+        pager("tasks", filters, before ?? cursor, next),
+      ]);
+      return filters.q ? 4000 : 2000;
     },
   };
 }
 
+async function latest(filters, place) {
+  const found = await read("tasks", { ...filters, ...place, limit: PAGE_SIZE + 1 });
+  const rows = found.slice(0, PAGE_SIZE);
+  const last = rows.at(-1)?.task;
+  return { rows, next: found.length > PAGE_SIZE && { before: last.updated, beforeId: last.id } };
+}
+
+/** What matches no request and no task may be a context's id. */
+async function search({ q, ...filters }, cursor) {
+  const [rows, isFirstPage] = [[], !cursor];
+  for (let look = 0; look === 0 || (cursor && !rows.length && look < MAX_LOOKS); look++) {
+    const found = await read("search", {
+      q: q.replace(/^…/, ""),
+      ...filters,
+      cursor,
+      limit: PAGE_SIZE,
+    });
+    rows.push(...found.tasks);
+    cursor = found.next ?? undefined;
+  }
+  if (!rows.length && isFirstPage) rows.push(...(await latest({ ...filters, context: q })).rows);
+  return { rows, next: cursor && { cursor } };
+}
+
 function stateChips(filters, counts) {
-  const isCounted = filters.owner === undefined && filters.context === undefined;
+  const isCounted = [filters.owner, filters.context, filters.q].every((it) => it === undefined);
   const chosen = filters.state?.split(",") ?? [undefined];
   return [[undefined, "All"], ...Object.entries(STATES)].map(([state, label]) =>
     el(
@@ -98,41 +86,4 @@ function stateChips(filters, counts) {
         el("small", number(total(counts, state ? [state] : Object.keys(STATES), filters.agent))),
     ),
   );
-}
-
-function form(filters, session) {
-  const names = new Set(session.agents.map(({ name }) => name).concat(filters.agent ?? []));
-  const agent = el(
-    "select",
-    { "aria-label": "Agent", onchange: () => agent.form.requestSubmit() },
-    el("option", { value: "" }, "Every agent"),
-    [...names].map((name) => el("option", { selected: name === filters.agent }, name)),
-  );
-  const box = (label, value) => el("input", { "aria-label": label, placeholder: label, value });
-  const [owner, id] = [box("Owner", filters.owner), box("Task or context id", filters.context)];
-  const onsubmit = async (event) => {
-    event.preventDefault();
-    const given = (input) => input.value.trim() || undefined;
-    location.hash =
-      given(id) && (await isTask(given(id)))
-        ? href("task", { id: given(id) })
-        : href("tasks", {
-            state: filters.state,
-            agent: given(agent),
-            owner: given(owner),
-            context: given(id),
-          });
-  };
-  return el(
-    "form.filters",
-    { onsubmit },
-    agent,
-    session.operator && owner,
-    id,
-    el("button", "Find"),
-  );
-}
-
-async function isTask(id) {
-  return Boolean(await read("task", { id, events: Number.MAX_SAFE_INTEGER, entries: Number.MAX_SAFE_INTEGER }).catch(() => null));
 }

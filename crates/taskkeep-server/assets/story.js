@@ -1,20 +1,24 @@
-// Follows one task's log, and tells it as messages and notes.
+// Follows one task's log and its private entries.
 
 import { read } from "./api.js";
-import { PAUSED, STATES, clock, el, number, stateOf } from "./dom.js";
-import { Artifact, arrange, content } from "./parts.js";
-
-const MAX_ENTRIES = 300;
+import { PAUSED, stateOf } from "./format.js";
+import { Output } from "./output.js";
 
 export class Story {
   /** Every status that the task has had. */
   statuses = [];
-  artifacts = new Map();
-  #seen = { events: 0, entries: 0 };
+  /** Attempts, steps, errors and the like. */
+  entries = [];
+  /** By artifact id. */
+  outputs = new Map();
+  /** Each stretch between two things that the client said: the outputs as they were `before` it
+   * and, once it is over, `after`. */
+  replies = [];
+  /** The events up to this one were taken over from a failed task. */
+  copied = 0;
+  #events = 0;
   /** What private entries say of a status, by the number of its event. */
   #marks = new Map();
-  #entries = el("div.story");
-  #outputs = el("div.artifacts");
 
   constructor(id) {
     this.id = id;
@@ -29,7 +33,11 @@ export class Story {
   }
 
   get isBehind() {
-    return this.#seen.events < this.task.events;
+    return this.#events < this.task.events;
+  }
+
+  get isPaused() {
+    return PAUSED.includes(this.state);
   }
 
   get hasEnded() {
@@ -37,72 +45,43 @@ export class Story {
   }
 
   async advance() {
-    const { task, updates, entries } = await read("task", { id: this.id, ...this.#seen });
-    this.task = task;
-    this.#seen.entries += entries.length;
-    for (const { type, event, attempt, retry } of entries) {
-      if (type === "crashed") this.#marks.set(event, { crashed: attempt });
-      if (type === "started" && retry) this.#marks.set(event, { attempt });
-    }
+    const seen = { events: this.#events, entries: this.entries.length };
+    const { task, retriedAs, updates, entries } = await read("task", { id: this.id, ...seen });
+    Object.assign(this, { task, retriedAs });
+    entries.forEach((entry) => this.#note(entry));
     for (const update of updates) {
-      this.#apply(update);
-      this.#seen.events = update.event;
+      if (update.type === "output") this.#write(update);
+      else this.#set(update);
+      this.#events = update.event;
     }
   }
 
-  #apply(update) {
-    if (update.type === "output") {
-      const id = update.artifact.artifactId;
-      if (!this.artifacts.has(id)) this.artifacts.set(id, new Artifact());
-      this.artifacts.get(id).write(update);
-      return;
-    }
-    const state = stateOf(update.state);
-    const marks = state === "working" && this.#marks.get(update.event);
-    this.statuses.push({ ...update, state, ...marks });
+  #note(entry) {
+    const { type, event, attempt, retry, name } = entry;
+    const mark = (fields) => this.#marks.set(event, { ...this.#marks.get(event), ...fields });
+    this.entries.push(entry);
+    if (type === "crashed") mark({ crashed: attempt });
+    if (type === "started" && retry) mark({ attempt });
+    if (type === "operator") mark({ operator: name });
+    if (type === "retried") this.copied = event;
   }
 
-  /** With `isBrief`, progress notes are left out. */
-  drawEntries(isBrief) {
-    const isTold = ({ byClient, state, crashed, message, attempt }) =>
-      byClient || state !== "working" || crashed || (!isBrief && (message || attempt));
-    const told = this.statuses.filter(isTold);
-    const hidden = told.length - MAX_ENTRIES;
-    const draw = (status) => (status.node ??= entry(status, this.scope));
-    const gap = el("p.note", `${number(hidden)} entries are not shown`);
-    arrange(
-      this.#entries,
-      hidden > 0 ? [draw(told[0]), gap, ...told.slice(1 - MAX_ENTRIES).map(draw)] : told.map(draw),
-    );
-    return this.#entries;
+  #write(update) {
+    const id = update.artifact.artifactId;
+    if (!this.outputs.has(id)) this.outputs.set(id, new Output());
+    this.outputs.get(id).write(update, update.event <= this.copied);
+    this.replies.at(-1).event ??= update.event;
   }
 
-  drawArtifacts() {
-    const isLive = this.task.activity === "running";
-    arrange(
-      this.#outputs,
-      [...this.artifacts.values()].map((artifact) => artifact.draw(isLive)),
-    );
-    return this.#outputs;
+  #set(update) {
+    this.statuses.push({
+      ...update,
+      state: stateOf(update.state),
+      ...this.#marks.get(update.event),
+    });
+    if (!update.byClient) return;
+    const before = new Map([...this.outputs].map(([id, output]) => [id, output.snapshot()]));
+    if (this.replies.length) this.replies.at(-1).after = before;
+    this.replies.push({ before, at: update.at });
   }
-}
-
-export function bubble(message, at, { owner, agent }, state) {
-  const isClient = message.role === "ROLE_USER";
-  const asks = PAUSED.includes(state) ? " asks" : "";
-  return el(
-    `div.message.${isClient ? "client" : (state ?? "reply")}`,
-    el("header", el("b", isClient ? owner || "client" : agent), asks, clock(at)),
-    content(message),
-  );
-}
-
-function entry({ at, state, message, crashed, attempt, byClient }, scope) {
-  const note = (tone, title, said) =>
-    el(`div.note.${tone}`, el("div", title && el("b", title), said && content(said)), clock(at));
-  if (byClient) return message ? bubble(message, at, scope) : note("auth-required", "Authorized");
-  if (crashed) return note("failed", `Attempt ${crashed} crashed`, message);
-  if (state === "working") return note(state, attempt && `Attempt ${attempt} started`, message);
-  if (PAUSED.includes(state) && message) return bubble(message, at, scope, state);
-  return el("div.story", message && bubble(message, at, scope, state), note(state, STATES[state]));
 }

@@ -32,10 +32,11 @@ use crate::{
     },
 };
 
-/// The content security policy: only these files' scripts run, and they cannot turn text into HTML.
+/// The content security policy: only these files' scripts run, and only `markdown.js` can turn text
+/// into HTML.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
     img-src 'self' data: blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
-    require-trusted-types-for 'script'; trusted-types 'none'";
+    require-trusted-types-for 'script'; trusted-types markdown";
 
 macro_rules! assets {
     ($($name:literal),*) => {
@@ -47,19 +48,34 @@ const PAGE: &str = include_str!("../../assets/index.html");
 const ASSETS: &[(&str, &str)] = assets![
     "api.js",
     "app.js",
+    "chat.js",
     "compose.js",
-    "context.js",
+    "contexts.js",
     "dom.js",
+    "failures.js",
     "fields.js",
+    "filters.js",
+    "format.js",
     "icon.svg",
     "list.js",
+    "markdown.js",
+    "output.js",
     "overview.js",
     "pages.css",
     "parts.js",
+    "patch.js",
+    "rows.js",
+    "send.js",
     "story.js",
     "style.css",
+    "talk.css",
+    "task-head.js",
     "task.js",
-    "timeline.js"
+    "thread.js",
+    "timeline.js",
+    "tree.js",
+    "usage.js",
+    "webhooks.js"
 ];
 
 pub(crate) fn routes() -> Router<Arc<Server>> {

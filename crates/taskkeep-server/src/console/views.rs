@@ -3,7 +3,12 @@
 use axum::{extract::Query, response::Response};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use taskkeep_core::{Error, Timestamp, lifecycle::Scope, model::TaskState, to_json};
+use taskkeep_core::{
+    Error, Timestamp,
+    lifecycle::{Conversation, Scope},
+    model::TaskState,
+    to_json,
+};
 use taskkeep_engine::{Caller, Cursor, Search, Tab, TaskView};
 
 use super::{Visitor, json};
@@ -30,6 +35,7 @@ pub(super) async fn overview(Visitor { server, identity }: Visitor) -> Result<Re
                 "version": spec.card.version,
                 "description": spec.card.description,
                 "ready": service.is_ready(),
+                "ordered": spec.policy.conversation != Conversation::Parallel,
                 "steering": spec.policy.steering,
                 "internal": spec.internal,
             })

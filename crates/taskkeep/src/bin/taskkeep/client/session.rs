@@ -25,6 +25,7 @@ use super::{
     output::{self, Format},
     prompt,
     render::{self, Goods},
+    steps,
 };
 
 pub(super) const EXIT_STATUSES: &str = "Exit status: 0 completed, 1 error, 2 wrong usage, 3 failed, \
@@ -156,7 +157,11 @@ impl Session {
             let pause = match outcome {
                 None => return Ok(0),
                 Some(Outcome::Message(message)) => return self.show_message(&message).map(|()| 0),
-                Some(Outcome::Finished(end)) => return self.show_task(end.task()),
+                Some(Outcome::Finished(end)) => {
+                    let status = self.show_task(end.task())?;
+                    steps::tell_the_cause(&self.agent.client, end.task()).await;
+                    return Ok(status);
+                }
                 Some(Outcome::Paused(pause)) => pause,
             };
             let status = self.show_task(pause.task())?;

@@ -1,10 +1,21 @@
 //! `taskkeep get --steps`: what a task did, a line for each thing.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use serde::Deserialize;
-use taskkeep_core::{Timestamp, lifecycle::Usage, model::TaskState};
+use taskkeep_client::Client;
+use taskkeep_core::{
+    Timestamp,
+    lifecycle::Usage,
+    model::{Task, TaskState},
+};
+use tokio::time::timeout;
 
 use super::output::{self, one_line};
+
+/// The task's ending is known by then, so its cause is not worth a long wait.
+const CAUSE_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -130,6 +141,24 @@ pub(super) fn print(outline: serde_json::Value) -> Result<()> {
     notes.extend(task.cause.map(|cause| format!("cause: {cause}")));
     notes.extend(retried_as.map(|id| format!("retried as {id}")));
     Ok(notes.into_iter().try_for_each(say)?)
+}
+
+/// Says why a task failed, if its server tells this caller. A local one does.
+pub(super) async fn tell_the_cause(client: &Client, task: &Task) {
+    if task.status.state != TaskState::Failed || !client.takes_credentials() {
+        return;
+    }
+    let Ok(Ok(outline)) = timeout(CAUSE_TIME, client.steps(&task.id)).await else { return };
+    let Ok(Outline { updates, entries, .. }) = serde_json::from_value(outline) else { return };
+    let ending = updates.last().map(|status| status.event);
+    for entry in entries.iter().filter(|entry| Some(entry.event) == ending) {
+        if let Happened::Error { detail, traceback } = &entry.what {
+            traceback.lines().for_each(output::note);
+            if !traceback.contains(detail) {
+                output::note(detail);
+            }
+        }
+    }
 }
 
 impl Entry {
