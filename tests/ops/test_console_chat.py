@@ -102,6 +102,7 @@ def test_the_box_can_start_a_task_beside_an_open_question(desk, page):
     page.get_by_label("Send as").select_option("Start a new task")
     say(page, "echo aside")
     expect_chat(page, "ask Sure?", "Sure?", "echo aside", "aside")
+    expect(page.get_by_label("Your answer")).to_be_visible()
     say(page, "yes")
     assert state(server.reach(task, "completed")) == "completed"
 

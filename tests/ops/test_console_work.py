@@ -1,14 +1,13 @@
 """Finding, understanding and retrying tasks in the console, in headless Chromium."""
 
-import http.client
 import itertools
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from datetime import datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from types import SimpleNamespace
 
 import jwt
@@ -18,6 +17,7 @@ from looking import box, expect_chat, expect_state, follow, go, press, say, sign
 from operating import KEYS, Store, acting_as
 from playwright.sync_api import expect
 
+from commons.tls_proxy import Forwarder
 from harness import message, wait_for
 
 
@@ -177,26 +177,19 @@ def balancer(nodes):
     """Serves the nodes under /a/prefix, and gives each request to the next in turn."""
     turns = itertools.cycle(node.url.removeprefix("http://") for node in nodes)
 
-    class Forwarder(BaseHTTPRequestHandler):
+    class Prefixed(Forwarder):
         def forward(self):
-            sent = self.rfile.read(int(self.headers.get("content-length", 0)))
-            assert self.path.startswith("/a/prefix/"), self.path
-            with closing(http.client.HTTPConnection(next(turns))) as node:
-                node.request(self.command, self.path.removeprefix("/a/prefix"), sent, self.headers)
-                response = node.getresponse()
-                self.send_response_only(response.status)
-                for name, value in response.getheaders():
-                    self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(response.read())
+            _, self.path = self.path.split("/a/prefix")
+            super().forward()
 
         do_GET = do_POST = forward
 
     class Proxy(ThreadingHTTPServer):
+        upstream = property(lambda _: next(turns))
         # The browser asks for every script at once.
         request_queue_size = 128
 
-    with Proxy(("127.0.0.1", 0), Forwarder) as proxy:
+    with Proxy(("127.0.0.1", 0), Prefixed) as proxy:
         threading.Thread(target=proxy.serve_forever, args=(0.02,), daemon=True).start()
         yield SimpleNamespace(url=f"http://127.0.0.1:{proxy.server_port}/a/prefix")
         proxy.shutdown()

@@ -48,7 +48,7 @@ def test_env_file_is_under_env_and_over_the_servers_own(serve, tmp_path):
     got = [ask(server, f"${name}") for name in "ABCDE"]
     assert got == ["file", "table", "a $b # c", "two\nlines", "file/x"]
 
-    (tmp_path / ".env").write_text("A=1\n\nKEY='hush\n")
+    (tmp_path / ".env").write_text("A=1\r\rKEY='hush\n")
     assert ".env, line 3: expected NAME=VALUE" in reload(server)
     refusal = taskkeep(tmp_path, "serve", status=1).stderr
     assert "line 3" in refusal and "hush" not in refusal + server.log

@@ -8,7 +8,6 @@ import socket
 import ssl
 import subprocess
 import threading
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,7 +27,7 @@ def shop(serve, tmp_path):
 
 def test_ten_reloads_under_load_refuse_nothing_and_repeat_no_step(shop, store, tmp_path):
     server, done, orders = shop(store.top + agent()), threading.Event(), itertools.count()
-    slow, began = start_slow_step(server), time.monotonic()
+    slow = start_slow_step(server)
 
     def load():
         count = 0
@@ -50,7 +49,6 @@ def test_ten_reloads_under_load_refuse_nothing_and_repeat_no_step(shop, store, t
         finally:
             done.set()
         sent = sum(client.result() for client in clients)
-    print(f"{sent} requests in {time.monotonic() - began:.1f} s")
     assert "No module named 'missing_module'" in server.log
 
     (tmp_path / "gate").touch()

@@ -244,6 +244,8 @@ class Composer {
   }
 
   #save() {
+    // A send may end after its user has signed out.
+    if (composers.get(this.key) !== this) return;
     const text = [...this.#sending, this.text.value].filter(Boolean).join("\n");
     const data = this.#data.value;
     try {

@@ -120,9 +120,10 @@ pub(super) async fn retry(
     Ok(json(&filter.carry_out(&server, &call.identity).await?))
 }
 
-fn open(request: Request) -> Result<(Parts, Upload), Fault> {
+pub(super) fn open(request: Request) -> Result<(Parts, Upload), Fault> {
     let (request, body) = request.into_parts();
-    refuse_other_sites(&request)?;
+    // First, so that a refusal reads the body away and leaves the connection usable.
     let upload = Upload::new(body, &request.headers);
+    refuse_other_sites(&request)?;
     Ok((request, upload))
 }

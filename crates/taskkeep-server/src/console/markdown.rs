@@ -12,9 +12,8 @@ use axum::{
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 use taskkeep_core::from_json;
 
-use super::{json, refuse_other_sites};
+use super::{actions::open, json};
 use crate::{
-    access::Upload,
     operation::Call,
     server::Server,
     wire::{
@@ -33,9 +32,7 @@ pub(super) async fn render(
     State(server): State<Arc<Server>>,
     request: Request,
 ) -> Result<Response, Fault> {
-    let (request, upload) = request.into_parts();
-    let upload = Upload::new(upload, &request.headers);
-    refuse_other_sites(&request)?;
+    let (request, upload) = open(request)?;
     let (_call, bytes) = Call::admit(&server, &request, None, upload, true).await?;
     if bytes.len() > MAX_REQUEST_BYTES {
         return Err(Fault::new(Kind::TooLarge, "That is over 1 MiB of Markdown."));

@@ -285,6 +285,11 @@ impl Agent {
                 r#"agent {name:?} needs a `command`, like ["python3", "agent.py"], or an `upstream`"#
             ));
         }
+        if self.env_file.as_ref().is_some_and(|file| file.as_os_str().is_empty()) {
+            return Err(format!(
+                "agent {name:?}: `env_file` is empty; name a file, or leave it out"
+            ));
+        }
         AgentSpec::check_name(name).map_err(|problem| format!("`name`: {problem}"))
     }
 }
