@@ -27,7 +27,7 @@ export function usageInWords(rows = []) {
 export function usageTable(rows, field) {
   const groups = [...Map.groupBy(rows, (row) => row[field])].map(([name, own]) => [name, sum(own)]);
   groups.sort(([, a], [, b]) => b[2] - a[2] || b[0] + b[1] - a[0] - a[1]);
-  const least = Math.min(...groups.map(([, [, , spent]]) => spent || Infinity));
+  const least = rows.reduce((low, row) => Math.min(low, numeric(row.cost) || low), Infinity);
   const line = ([name, [input, output, spent]]) =>
     el(
       "tr",
