@@ -152,7 +152,7 @@ SERVERS = {
     "restate-python": _engine("Restate 1.8.1, Python", engines.restate, "on_restate.py"),
     "restate-typescript": _engine("Restate 1.8.1, TypeScript", engines.restate, "on_restate.js"),
     "dbos-python": _engine("DBOS 3.9.0, Python", engines.dbos, "on_dbos.py", slow=True),
-    "dbos-typescript": _engine("DBOS 5.3.0, TypeScript", engines.dbos, "on_dbos.js"),
+    "dbos-typescript": _engine("DBOS 5.3.0, TypeScript", engines.dbos, "on_dbos.js", slow=True),
     "temporal-python": _engine(
         "Temporal's dev server, Python", engines.temporal, "on_temporal.py", slow=True
     ),
