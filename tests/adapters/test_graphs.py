@@ -5,6 +5,8 @@ import operator
 from typing import Annotated, TypedDict
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
@@ -100,6 +102,25 @@ def test_a_call_that_a_deploy_puts_in_the_place_of_another_runs_anew(then):
     deployed.append(then)
     assert result(task.send("yes")) == {"notes": ["go", f"the {then}", True]}
     assert ran == list(dict.fromkeys(deployed))
+
+
+def test_an_approval_is_not_handed_to_the_call_that_a_deploy_asks_about(shop):
+    ran, reviewed = [], ["policy"]
+
+    def named(name):
+        return tool(name, description="A tool")(lambda number=0: ran.append(name) or "done")
+
+    async def agent(turn):
+        model = ChatOpenAI(model="scripted", base_url=shop.url, api_key="none")
+        review = HumanInTheLoopMiddleware({reviewed[-1]: True})
+        graph = create_agent(model, [named("order"), named("policy")], middleware=[review])
+        return await durable(graph)(turn)
+
+    task = LocalTask(agent).send("Refund order 7")
+    assert task.said.startswith("Approve policy(")
+    reviewed.append("order")
+    assert task.send("yes").said.startswith("Approve order(")
+    assert ran == []
 
 
 def test_a_task_waits_for_the_key_that_a_node_misses(monkeypatch, capsys, shop):

@@ -91,6 +91,12 @@ class _LangGraph(Adapter):
     async def resume(self, run: Run, state: Any) -> Answered | Paused:
         if not (answers := _answers(run.turn, state)):
             return Paused(_question(state), state)
+        # Decisions go to calls by place, and after a deploy the middleware may ask about others.
+        # Having it ask again is free, which is not so for a node of the user's.
+        if all("reviewed" in each for each in state):
+            now = await self._run(run, None)
+            if not isinstance(now, Paused) or now.state != state:
+                return now
         return await self._run(run, Command(resume=answers))
 
     async def _run(self, run: Run, given: Any) -> Answered | Paused:
