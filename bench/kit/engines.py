@@ -45,6 +45,7 @@ _TEMPORAL_SETTINGS = {
 _TEMPORAL = [
     *("--headless", "--ip", "127.0.0.1", "--log-level", "error", "--db-filename", "temporal.db"),
     *("--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"),
+    *("--sqlite-pragma", "cache_size=-200000"),
     *(f"--dynamic-config-value={name}={value}" for name, value in _TEMPORAL_SETTINGS.items()),
 ]
 

@@ -69,7 +69,7 @@ def repeat(
 
 
 def _wrk(url: str, connections: int, seconds: int, arguments: list[object]) -> Load:
-    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", _SCRIPT]
+    options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "60s", "-s", _SCRIPT]
     command = ["wrk", *options, url, "--", secrets.randbits(52), *arguments]
     began = time.perf_counter()
     ran = subprocess.run(list(map(str, command)), capture_output=True, errors="replace")

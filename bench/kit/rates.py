@@ -4,6 +4,7 @@ import statistics
 import time
 
 from . import Fault, Json, calls, load, rpc
+from .process import PATIENCE
 from .trial import Trial
 
 # Under a2a-protocol-server's default of 10,000 tasks in memory, past which it drops the oldest.
@@ -16,11 +17,17 @@ def sends(trial: Trial, clients: int, text: str = "hello") -> Json:
     server = trial.server
     with trial.running() as process:
         _echo(trial, process.url)
-        first = server.send(process.url, clients, server.warm_up_seconds, text)
+        # Such an engine's runs end in waves, seconds apart, so it is timed for whole waves.
+        in_waves = server.engine and server.slow and clients > 1
+        first = server.send(process.url, 1 if in_waves else clients, server.warm_up_seconds, text)
         _echo(trial, process.url, text if server.engine else "")
-        # Requests under way at the end are not counted, which would cost a slow server most.
-        times = 4 if first.rate < clients else 2 if first.rate < 15 * clients else 1
-        run = server.send(process.url, clients, trial.seconds * (times if clients > 1 else 1), text)
+        if in_waves:
+            waves = 1 + int(first.rate * trial.seconds * 4 / clients)
+            run = load.repeat(process.url, [calls.job(text)], clients, PATIENCE, waves * clients)
+        else:
+            # Requests under way at the end are not counted, which would cost a slow server most.
+            slow = clients > 1 and first.rate < 15 * clients
+            run = server.send(process.url, clients, trial.seconds * (2 if slow else 1), text)
     return {**_sample(run, first), "fresh": first.rate}
 
 
@@ -76,6 +83,7 @@ def _sample(run: load.Load, *earlier: load.Load) -> Json:
     return {
         "tried": sum(each.good + each.bad for each in loads),
         "bad": sum(each.bad for each in loads),
-        **({"value": run.rate, "p99": run.p99_seconds} if run.good else {}),
+        **({"value": run.rate} if run.good else {}),
+        **({"p99": run.p99_seconds} if run.p99_seconds else {}),
         **({"fault": faults[0]} if faults else {}),
     }

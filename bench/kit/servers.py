@@ -112,7 +112,8 @@ def _engine(
         lambda trial: start(trial, script),
         peers="engines",
         send=by_wrk(calls.job),
-        warm_up_seconds=_NODE_WARM_UP if script.endswith(".js") else 1,
+        # They take fewer requests a second than taskkeep does, and so warm more slowly.
+        warm_up_seconds=2 * _NODE_WARM_UP if script.endswith(".js") else 1,
         slow=slow,
     )
 
