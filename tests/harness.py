@@ -5,10 +5,11 @@ import os
 import re
 import signal
 import socket
+import sqlite3
 import subprocess
 import time
 import uuid
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import httpx
@@ -25,6 +26,17 @@ def wait_for(condition, what="a condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
     return value
+
+
+def open_tables(path, **options):
+    """A connection to a task store on SQLite, whose tables have all that its journal had."""
+    with closing(sqlite3.connect(path, timeout=PATIENCE)) as db:
+        has_journal = db.execute("SELECT 1 FROM sqlite_schema WHERE name = 'journal'").fetchone()
+        if has_journal and db.execute("SELECT 1 FROM journal").fetchone():
+            # Any command that reads a store sees to that first.
+            verify = [BIN, "verify", "--store", path]
+            subprocess.run(verify, capture_output=True, timeout=PATIENCE, check=False)
+    return sqlite3.connect(path, timeout=PATIENCE, **options)
 
 
 def python_of(environment):

@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-import sqlite3
 import subprocess
 import threading
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from harness import BIN, PATIENCE
+from harness import BIN, PATIENCE, open_tables
 
 ALLOW_WEBHOOKS = '[push]\nallow = ["127.0.0.1"]\n'
 KEYS = "".join(
@@ -62,7 +61,7 @@ class Store:
             setup = "SET search_path = taskkeep; SET session_replication_role = replica;"
             return self.postgres.sql(setup + statement, self.url)
         path = self.folder / "taskkeep.db"
-        with closing(sqlite3.connect(path, timeout=PATIENCE, isolation_level=None)) as db:
+        with closing(open_tables(path, isolation_level=None)) as db:
             if not statement.startswith("SELECT"):
                 for guard in ["terminal_is_final", "log_is_append_only"]:
                     db.execute(f"DROP TRIGGER IF EXISTS {guard}")

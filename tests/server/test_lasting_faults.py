@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sqlite3
 import subprocess
 from contextlib import closing
 
@@ -23,7 +22,7 @@ from moves import (
     script,
 )
 
-from harness import BIN, PATIENCE, RpcError, is_alive, state, text, wait_for
+from harness import BIN, PATIENCE, RpcError, is_alive, open_tables, state, text, wait_for
 
 
 def begin(server, *moves, **later):
@@ -167,7 +166,7 @@ def test_a_turn_is_put_off_with_its_steps_and_types_until_retry_for_is_over(serv
 
 
 def sql(server, statement):
-    with closing(sqlite3.connect(server.folder / "taskkeep.db", timeout=PATIENCE)) as db, db:
+    with closing(open_tables(server.folder / "taskkeep.db")) as db, db:
         return db.execute(statement).fetchall()
 
 
@@ -175,10 +174,11 @@ def test_a_change_that_the_store_will_never_take_fails_its_task_alone(server):
     sql(
         server,
         """CREATE TRIGGER picky BEFORE INSERT ON log
-           WHEN instr(new.events, CAST('"bad"}]}' AS BLOB)) AND new.at & 255 > 2
+           WHEN instr(new.events, CAST('xbad"}]}' AS BLOB)) AND new.at & 255 > 2
            BEGIN SELECT raise(ABORT, 'never'); END""",
     )
-    refused = server.send(script(chunk("bad"), COMPLETE))
+    # It is too large for the journal, so the refusal comes before the client is told anything.
+    refused = server.send(script(chunk("x" * 20_000 + "bad"), COMPLETE))
     assert state(refused) == "failed" and "cannot be stored" in text(refused["status"]["message"])
     assert outputs(server.send(script(chunk("good"), COMPLETE))) == {"out": "good"}
 

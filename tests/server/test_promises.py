@@ -26,7 +26,7 @@ from moves import (
     streamed,
 )
 
-from harness import RpcError, state, text, wait_for
+from harness import RpcError, open_tables, state, text, wait_for
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def test_p3_a_terminal_task_reads_the_same_for_ever(server):
     assert refusal.value.code == -32002
     server.kill()
 
-    database = sqlite3.connect(server.folder / "taskkeep.db")
+    database = open_tables(server.folder / "taskkeep.db")
     for change in (
         "UPDATE tasks SET state = 2",
         "UPDATE log SET events = '[]'",

@@ -38,7 +38,7 @@ pub struct Client {
 
 pub(crate) struct Agent {
     pub(crate) http: Http,
-    pub(crate) card: AgentCard,
+    pub(crate) card: Arc<AgentCard>,
     pub(crate) interface: Interface,
     /// The interface for calls that exist only in REST, such as authorize and receipt.
     pub(crate) rest: Interface,

@@ -1,7 +1,11 @@
 //! From an address to a client: the settings, and the choice of an interface.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
 use serde_json::Value;
 use taskkeep_core::{Secret, model::AgentCard};
@@ -25,7 +29,13 @@ pub struct Builder {
     preferred: Vec<Binding>,
     patience: Duration,
     poll_interval: Duration,
+    card_lasts: Duration,
+    last_card: Arc<Mutex<Option<Fetched>>>,
 }
+
+/// A card, and when and where it was found.
+#[derive(Debug)]
+struct Fetched(Instant, Arc<AgentCard>, Url);
 
 impl Builder {
     pub(crate) fn new(address: &str) -> Self {
@@ -37,6 +47,8 @@ impl Builder {
             preferred: Vec::new(),
             patience: Duration::from_secs(120),
             poll_interval: Duration::from_secs(2),
+            card_lasts: Duration::ZERO,
+            last_card: Arc::default(),
         }
     }
 
@@ -69,6 +81,13 @@ impl Builder {
     /// The longest time between two polls or two tries. Two seconds by default.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.poll_interval = interval;
+        self
+    }
+
+    /// How long a card that this builder or a clone of it has fetched is used to connect again.
+    /// By default it is fetched each time.
+    pub fn reuse_card_for(mut self, span: Duration) -> Self {
+        self.card_lasts = span;
         self
     }
 
@@ -106,7 +125,7 @@ impl Builder {
     pub async fn connect(self) -> Result<Client, Error> {
         let url = self.url()?;
         let mut http = self.http(&url)?;
-        let (card, card_url) = find_card(&http, &url).await?;
+        let (card, card_url) = self.recent_card(&http, &url).await?;
         if let (Some(token), Some(name)) = (&self.token, api_key_header(&card)) {
             http.secrets.remove("authorization");
             add_secret(&mut http, &name, token.0.trim())?;
@@ -134,6 +153,18 @@ impl Builder {
             patience: self.patience,
             poll_interval: self.poll_interval,
         }))
+    }
+
+    async fn recent_card(&self, http: &Http, url: &Url) -> Result<(Arc<AgentCard>, Url), Error> {
+        if let Some(Fetched(at, card, card_url)) = &*self.last_card.lock()
+            && at.elapsed() < self.card_lasts
+        {
+            return Ok((card.clone(), card_url.clone()));
+        }
+        let (card, card_url) = find_card(http, url).await?;
+        let card = Arc::new(card);
+        *self.last_card.lock() = Some(Fetched(Instant::now(), card.clone(), card_url.clone()));
+        Ok((card, card_url))
     }
 
     fn http(&self, url: &Url) -> Result<Http, Error> {

@@ -108,9 +108,7 @@ impl Turn {
 
     /// Streams text, by appending it to the artifact `output`. A whole task has it as one part.
     pub async fn write(&self, text: impl Into<String>) -> Result<(), Stopped> {
-        let artifact = Artifact::new("output", Part::text(text));
-        let chunk = lifecycle::Chunk { artifact, append: true, ..Default::default() };
-        self.output(chunk.as_written()).await
+        self.output(lifecycle::Chunk::token(text)).await
     }
 
     /// Appends to an artifact, which is made if it is new.

@@ -59,7 +59,8 @@ pub(crate) fn shaped(watch: Watch, task: Task, form: TextForm, tab: Tab) -> Even
         opening: Some((task, tab).into()),
         ready: Vec::new().into_iter(),
     };
-    let events = stream::try_unfold(shaper, async |mut shaper| {
+    // Boxed, or all of it would be moved in and out for each event.
+    let events = stream::try_unfold(Box::new(shaper), async |mut shaper| {
         Ok(shaper.next().await?.map(|event| (event, shaper)))
     });
     events.boxed()

@@ -3,10 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Either, OptionFuture, Ready, ready},
+};
 use taskkeep_core::{
     Error, Timestamp,
-    blob::Blob,
+    blob::{BLOB_BYTES, Blob},
     lifecycle::{
         Act, ActiveTurn, Command, Decision, Effect, Event, Record, Rewind, StopReason, TurnEnd,
     },
@@ -53,6 +56,8 @@ impl Acks {
         }
     }
 }
+
+type Encoded = (Change, Vec<Blob>);
 
 enum Committed {
     Stored(Arc<Change>),
@@ -188,8 +193,16 @@ impl Runner {
     }
 
     fn commit(&mut self) -> Option<BoxFuture<'static, Committed>> {
-        let decision = self.turn.take()?;
-        Some(Box::pin(commit(self.host.clone(), self.fence, self.turn.record().clone(), decision)))
+        let (decision, host, fence) = (self.turn.take()?, self.host.clone(), self.fence);
+        Some(match encode(self.turn.record().clone(), decision) {
+            Either::Left(at_once) => {
+                let (change, blobs) = at_once.into_inner();
+                Box::pin(commit(host, fence, change.into(), blobs))
+            }
+            Either::Right(later) => Box::pin(
+                later.then(move |(change, blobs)| commit(host, fence, change.into(), blobs)),
+            ),
+        })
     }
 
     async fn why_superseded(&self) -> StopReason {
@@ -202,20 +215,27 @@ impl Runner {
 }
 
 /// A decision as its rows, and the blobs of any value that is too large for one.
-pub(super) async fn encode(record: Record, decision: Decision) -> (Change, Vec<Blob>) {
+///
+/// Not `async`, which would make every commit's future room for three copies of the record.
+pub(super) fn encode(
+    record: Record,
+    decision: Decision,
+) -> Either<Ready<Encoded>, BoxFuture<'static, Encoded>> {
     let stored = decision.effects.iter().map(|effect| match effect {
         Effect::Store(_, value) => value.bytes.len(),
         Effect::Remember(edits) => edits.weight(),
         _ => 0,
     });
     let bytes = decision.events.iter().map(Event::weight).chain(stored).sum();
-    sized(bytes, move || Change::spilling(record, decision)).await
+    match bytes {
+        ..BLOB_BYTES => Either::Left(ready(Change::spilling(record, decision))),
+        _ => Either::Right(sized(bytes, move || Change::spilling(record, decision)).boxed()),
+    }
 }
 
-/// Writes a decision, for as long as that takes.
-async fn commit(host: Arc<Host>, fence: Fence, record: Record, decision: Decision) -> Committed {
-    let (node, (change, blobs)) = (&host.node, encode(record, decision).await);
-    let change = Arc::new(change);
+/// Writes a change, for as long as that takes.
+async fn commit(host: Arc<Host>, fence: Fence, change: Arc<Change>, blobs: Vec<Blob>) -> Committed {
+    let node = &host.node;
     let write = || async {
         let _spilled = node.upload(&blobs).await?;
         node.store.advance(fence, change.clone()).await

@@ -1,6 +1,6 @@
 //! Server-sent events.
 
-use std::io::Write;
+use std::pin::Pin;
 
 use axum::{
     body::Body,
@@ -11,6 +11,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream, stream::Fuse};
 use taskkeep_core::{Error, escape_line_breaks, model::StreamResponse};
 use taskkeep_engine::{Contents, Events};
+use tokio::time::{Instant, Sleep, sleep};
 
 use crate::{
     operation::KEEP_ALIVE,
@@ -21,7 +22,7 @@ use crate::{
 const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n");
 const FRAME_BYTES: usize = 64 << 10;
 /// About what ids, keys and the envelope add to an event.
-const OVERHEAD: usize = 256;
+const OVERHEAD: usize = 384;
 
 type Item = Result<(Option<u64>, StreamResponse), Error>;
 
@@ -33,19 +34,31 @@ pub(crate) trait Framing: Clone + Send + Sync + 'static {
     fn error(&self, out: &mut Vec<u8>, fault: &Fault);
 }
 
+/// What a response keeps between its frames.
+struct Open<F> {
+    events: Fuse<Events>,
+    contents: Contents,
+    framing: F,
+    /// One timer that is put off costs less than a new one for each frame.
+    keep_alive: Pin<Box<Sleep>>,
+}
+
 pub(crate) fn respond(events: Events, contents: Contents, framing: impl Framing) -> Response {
-    let start = Some((events.fuse(), contents, framing));
+    let keep_alive = Box::pin(sleep(KEEP_ALIVE));
+    let start = Some(Box::new(Open { events: events.fuse(), contents, framing, keep_alive }));
     let frames = stream::unfold(start, |open| async move {
-        let (mut events, contents, framing) = open?;
-        let frame = match contents.fill(next_frame(&mut events, &framing).await?).await {
+        let mut open = open?;
+        let json = open.next_frame().await?;
+        open.keep_alive.as_mut().reset(Instant::now() + KEEP_ALIVE);
+        let frame = match open.contents.fill(json).await {
             Ok(taskkeep_engine::Body::Whole(bytes)) => stream::iter([Ok(bytes)]).left_stream(),
             Ok(taskkeep_engine::Body::Streamed(_, bytes)) => bytes.right_stream(),
             Err(error) => {
-                let last = write(vec![Err(error)], 0, &framing);
+                let last = end_frame(Vec::new(), Err(error), &open.framing);
                 return Some((stream::iter([Ok(last)]).left_stream(), None));
             }
         };
-        Some((frame, Some((events, contents, framing))))
+        Some((frame, Some(open)))
     });
     stream_of(Body::from_stream(frames.flatten()))
 }
@@ -55,7 +68,7 @@ pub(crate) fn refuse(fault: &Fault, framing: &impl Framing) -> Response {
     let mut event = Vec::new();
     framing.error(&mut event, fault);
     event.extend_from_slice(b"\n\n");
-    stream_of(escape_line_breaks(String::from_utf8(event).expect("JSON is UTF-8")).into())
+    stream_of(frame(event).into())
 }
 
 fn stream_of(body: Body) -> Response {
@@ -67,35 +80,53 @@ fn stream_of(body: Body) -> Response {
     response
 }
 
-/// All events that are ready, to go out in one write, or a comment if none comes in time.
-async fn next_frame(events: &mut Fuse<Events>, framing: &impl Framing) -> Option<Bytes> {
-    let Ok(first) = tokio::time::timeout(KEEP_ALIVE, events.next()).await else {
-        return Some(COMMENT);
-    };
-    let (mut ready, mut bytes, mut next) = (Vec::new(), 0, Some(first?));
-    while let Some(item) = next {
-        bytes += OVERHEAD + item.as_ref().map_or(0, |(_, event)| event.weight());
-        ready.push(item);
-        next = (bytes < FRAME_BYTES).then(|| events.next().now_or_never().flatten()).flatten();
+impl<F: Framing> Open<F> {
+    /// All events that are ready, to go out in one write, or a comment if none comes in time.
+    async fn next_frame(&mut self) -> Option<Bytes> {
+        let mut item = tokio::select! {
+            biased;
+            first = self.events.next() => first?,
+            () = &mut self.keep_alive => return Some(COMMENT),
+        };
+        let mut out = Vec::new();
+        loop {
+            let weight = item.as_ref().map_or(0, |(_, event)| event.weight());
+            if out.len() + weight >= FRAME_BYTES {
+                let framing = self.framing.clone();
+                let end = move || end_frame(out, item, &framing);
+                return Some(Box::pin(body::sized(weight, end)).await);
+            }
+            out.reserve(OVERHEAD + weight);
+            write(&mut out, item, &self.framing);
+            match self.events.next().now_or_never().flatten() {
+                Some(next) => item = next,
+                None => return Some(frame(out)),
+            }
+        }
     }
-    let framing = framing.clone();
-    Some(body::sized(bytes, move || write(ready, bytes.min(FRAME_BYTES), &framing)).await)
 }
 
-fn write(items: Vec<Item>, expected_bytes: usize, framing: &impl Framing) -> Bytes {
-    let mut out = Vec::with_capacity(expected_bytes + expected_bytes / 4);
-    for item in items {
-        match item {
-            Ok((number, event)) => {
-                if let Some(number) = number {
-                    let _ = writeln!(out, "id: {number}");
+fn end_frame(mut out: Vec<u8>, last: Item, framing: &impl Framing) -> Bytes {
+    write(&mut out, last, framing);
+    frame(out)
+}
+
+fn frame(events: Vec<u8>) -> Bytes {
+    escape_line_breaks(String::from_utf8(events).expect("JSON is UTF-8")).into()
+}
+
+fn write(out: &mut Vec<u8>, item: Item, framing: &impl Framing) {
+    match item {
+        Ok((number, event)) => {
+            if let Some(number) = number {
+                for piece in ["id: ", itoa::Buffer::new().format(number), "\n"] {
+                    out.extend_from_slice(piece.as_bytes());
                 }
-                out.extend_from_slice(b"data: ");
-                framing.event(&mut out, &event);
             }
-            Err(error) => framing.error(&mut out, &error.into()),
+            out.extend_from_slice(b"data: ");
+            framing.event(out, &event);
         }
-        out.extend_from_slice(b"\n\n");
+        Err(error) => framing.error(out, &error.into()),
     }
-    escape_line_breaks(String::from_utf8(out).expect("JSON is UTF-8")).into()
+    out.extend_from_slice(b"\n\n");
 }

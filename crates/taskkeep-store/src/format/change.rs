@@ -76,6 +76,11 @@ impl Change {
         Self::encode(record, decision, None)
     }
 
+    /// The change that writes nothing but the record.
+    pub(crate) fn empty(record: Record) -> Self {
+        Self::new(record, Decision::default())
+    }
+
     /// Like [`Self::new`], but a value that is too large for a row goes into blobs. They must be
     /// uploaded before the change is written.
     pub fn spilling(record: Record, decision: Decision) -> (Self, Vec<Blob>) {
@@ -155,6 +160,13 @@ impl Change {
             return Err(Error::new(ErrorKind::ResourceExhausted, problem));
         }
         Ok(self)
+    }
+
+    /// Whether it has chunks, and nothing that an agent or a client waits for.
+    pub(crate) fn is_only_output(&self) -> bool {
+        let has_more =
+            self.schedule.is_some() || !self.variables.is_empty() || !self.entries.is_empty();
+        !has_more && !self.pages.is_empty() && self.pages.iter().all(|page| page.only_chunks)
     }
 
     /// The number of its first event, or if it has none that of the task's last.

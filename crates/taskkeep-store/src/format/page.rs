@@ -12,8 +12,10 @@ use super::{Address, Encoder, Value};
 
 /// A page is closed once it is this large, so that a slow reader holds little at a time.
 const PAGE_BYTES: usize = 64 << 10;
+/// Pages that have other events than chunks are joined up to this size.
+const MIXED_BYTES: usize = 1800;
 
-/// Consecutive events of one task that were committed together.
+/// Consecutive events of one task.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Page {
     /// The number of the last event.
@@ -90,6 +92,35 @@ impl Page {
             }
         }
         pages
+    }
+
+    /// The same events in fewer pages. None of `pages` may be spilled.
+    pub(crate) fn join(task: &str, pages: Vec<Self>) -> Vec<Self> {
+        let (mut joined, mut pages) = (Vec::new(), pages.into_iter().peekable());
+        while let Some(mut page) = pages.next() {
+            let fits = |page: &Self, next: &Self| {
+                // A read with no artifacts can skip only a page of nothing but chunks.
+                let limit =
+                    if page.only_chunks && next.only_chunks { PAGE_BYTES } else { MIXED_BYTES };
+                page.value.bytes.len() + next.value.bytes.len() <= limit
+            };
+            if pages.peek().is_some_and(|next| fits(&page, next)) {
+                let length = Address::trusted_body(&page.value.bytes).len();
+                page.value.bytes.truncate(length);
+                while let Some(next) = pages.next_if(|next| fits(&page, next)) {
+                    // Two arrays become one: the brackets between them give way to a comma.
+                    page.value.bytes.pop();
+                    page.value.bytes.push(b',');
+                    page.value.bytes.extend(&Address::trusted_body(&next.value.bytes)[1..]);
+                    (page.last, page.only_chunks) =
+                        (next.last, page.only_chunks && next.only_chunks);
+                }
+                let Self { last, only_chunks, .. } = page;
+                page.value.bytes = Address::Page { task, last, only_chunks }.wrap(page.value.bytes);
+            }
+            joined.push(page);
+        }
+        joined
     }
 }
 

@@ -31,7 +31,7 @@ pub(crate) trait Cells {
     fn bytes(&self, column: usize) -> Result<&[u8]>;
 }
 
-fn names_and_numbers(record: &Record) -> ([&str; 4], [i64; 4]) {
+pub(crate) fn names_and_numbers(record: &Record) -> ([&str; 4], [i64; 4]) {
     let Summary { id, context, scope, created, state, updated, seq } = &**record;
     let numbers = [created.micros(), *state as i64, updated.micros(), *seq as i64];
     ([id, &scope.owner, &scope.agent, context], numbers)
@@ -72,7 +72,7 @@ pub(crate) fn decode_listed(row: &impl Cells) -> Result<Record> {
     })
 }
 
-fn summary(
+pub(crate) fn summary(
     [id, owner, agent, context]: [&str; 4],
     [created, state, updated, seq]: [i64; 4],
 ) -> Result<Summary> {

@@ -16,6 +16,8 @@ use crate::{Result, StoreError};
 const INLINE: u8 = 0;
 /// The value is in blobs, and the body is their reference.
 const SPILLED: u8 = 1;
+/// The bytes of the tag and the checksum.
+const TRAILER: usize = 5;
 
 /// The bytes of one column.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -79,6 +81,8 @@ pub(crate) enum Address<'a> {
     Words(i64),
     /// The sums of a segment of the index, by its number.
     Sums(i64),
+    /// A row of SQLite's journal.
+    Journal(i64),
 }
 
 impl Address<'_> {
@@ -116,6 +120,7 @@ impl Address<'_> {
             Self::Blob(id) => put("blob", &[&id.to_string()], &[], None),
             Self::Words(place) => put("words", &[], &[place], None),
             Self::Sums(segment) => put("sums", &[], &[segment], None),
+            Self::Journal(row) => put("journal", &[], &[row], None),
         }
     }
 
@@ -150,6 +155,7 @@ impl Address<'_> {
             }
             Self::Blob(id) => format!("the blob {id}"),
             Self::Words(_) | Self::Sums(_) => "a row of the index".into(),
+            Self::Journal(row) => format!("row {row} of the journal"),
         }
     }
 
@@ -159,7 +165,7 @@ impl Address<'_> {
     }
 
     fn wrap_as(self, tag: u8, mut body: Vec<u8>) -> Vec<u8> {
-        body.reserve_exact(5);
+        body.reserve_exact(TRAILER);
         body.push(tag);
         body.extend(self.checksum(&body));
         body
@@ -178,6 +184,11 @@ impl Address<'_> {
     /// Checks a column that is never spilled, and gives its body.
     pub(crate) fn body(self, bytes: &[u8]) -> Result<&[u8]> {
         self.check(bytes).map(|(_, body)| body)
+    }
+
+    /// The body of an inline value that this process wrote, and so need not check.
+    pub(super) fn trusted_body(bytes: &[u8]) -> &[u8] {
+        &bytes[..bytes.len() - TRAILER]
     }
 
     fn check(self, bytes: &[u8]) -> Result<(u8, &[u8])> {

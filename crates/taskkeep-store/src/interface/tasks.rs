@@ -128,7 +128,7 @@ pub enum Handled {
 /// The right to write a task.
 ///
 /// Whoever takes the task starts a new epoch, so a former holder can write nothing more.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fence {
     /// Raised by each claim, and by each command that evicts.
     pub epoch: i64,

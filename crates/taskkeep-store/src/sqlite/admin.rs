@@ -38,14 +38,17 @@ pub(crate) struct SqliteAdmin {
     path: PathBuf,
     /// Holds the upgraded copy, if that is what `path` is.
     _copy: Option<TempDir>,
+    /// Why the tables lack what the journal has.
+    unapplied: Option<String>,
 }
 
 /// Writes the store at `path`, as of one instant, into the empty file `copy`. A server may be
 /// using the store.
 pub fn copy_sqlite(path: &Path, copy: &Path) -> Result<()> {
     let name = copy.as_os_str().as_encoded_bytes();
-    open::connect_to_any_format(path)?.0.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?;
-    Ok(())
+    let (db, format) = open::connect_to_any_format(path)?;
+    db.execute("VACUUM INTO CAST(?1 AS TEXT)", [name])?;
+    if format == VERSION { open::complete_copy(copy) } else { Ok(()) }
 }
 
 /// Writes the file anew, unless it holds more than `limit` bytes. Returns whether it did. Writers
@@ -99,14 +102,23 @@ fn wait_for_a_gap(tries: i32) -> bool {
 
 impl SqliteAdmin {
     pub(crate) fn attach(path: &Path) -> Result<Self> {
-        drop(open::connect_beside(path)?);
-        Self::with_readers(path, Readers::start(path, 2)?.into())
+        open::catch_up(path)?;
+        Self::beside(path)
+    }
+
+    fn beside(path: &Path) -> Result<Self> {
+        Self::with_readers(path, Readers::start(path, 2, None)?.into())
     }
 
     /// An older format is read through a copy, so that looking at a backup does not change it.
     pub(crate) fn attach_to_read(path: &Path) -> Result<Self> {
         if open::connect_to_any_format(path)?.1 == VERSION {
-            return Self::attach(path);
+            // Whatever can be read of a damaged store must be.
+            let unapplied = open::catch_up(path).err().map(|error| {
+                format!("the last two seconds of writes may be left out, since {error}")
+            });
+            unapplied.iter().for_each(|problem| tracing::warn!("{problem}"));
+            return Ok(Self { unapplied, ..Self::beside(path)? });
         }
         tracing::info!("{} has an older format, so a temporary copy of it is read", path.display());
         let no_copy = |error: &dyn std::fmt::Display| {
@@ -125,7 +137,13 @@ impl SqliteAdmin {
     pub(super) fn with_readers(path: &Path, readers: Arc<Readers>) -> Result<Self> {
         let mut db = open::connect_beside(path)?;
         db.busy_handler(Some(wait_for_a_gap))?;
-        Ok(Self { db: Arc::new(Mutex::new(db)), readers, path: path.into(), _copy: None })
+        Ok(Self {
+            db: Arc::new(Mutex::new(db)),
+            readers,
+            path: path.into(),
+            _copy: None,
+            unapplied: None,
+        })
     }
 
     async fn run<T: Send + 'static>(
@@ -137,12 +155,22 @@ impl SqliteAdmin {
         done.await.map_err(|_| stopped())?
     }
 
-    /// Several statements that see one instant.
+    /// Several statements that see one instant, and all of the journal.
     async fn view<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(|db| work(&*db.transaction()?)).await
+        match self.readers.stuck_writer(None).await {
+            Some(writer) => writer.preview(work).await,
+            None => self.run(|db| work(&*db.transaction()?)).await,
+        }
+    }
+
+    async fn catch_up(&self) -> Result<()> {
+        let path = self.path.clone();
+        // In a server this spares the wait below.
+        self.readers.stuck_writer(None).await;
+        self.run(move |_| open::catch_up(&path)).await
     }
 
     async fn execute(&self, sql: String, params: impl Params + Send + 'static) -> Result<u64> {
@@ -216,11 +244,11 @@ impl Admin for SqliteAdmin {
     }
 
     async fn tallies(&self, owner: Option<String>) -> Result<Vec<Tally>> {
-        self.run(move |db| search::tallies(db, owner.as_deref(), false)).await
+        self.view(move |db| search::tallies(db, owner.as_deref(), false)).await
     }
 
     async fn totals(&self) -> Result<Vec<Tally>> {
-        self.run(|db| search::tallies(db, None, true)).await
+        self.view(|db| search::tallies(db, None, true)).await
     }
 
     async fn search(&self, search: Search) -> Result<Vec<Record>> {
@@ -244,7 +272,7 @@ impl Admin for SqliteAdmin {
     }
 
     async fn scan(&self, after: i64, limit: u32) -> Result<Vec<ScannedTask>> {
-        self.run(move |db| match scan(db, "", after, limit) {
+        self.view(move |db| match scan(db, "", after, limit) {
             // The index of ids can still name the tasks on a damaged page of the table.
             Err(StoreError::Damaged(_)) => {
                 scan(db, "INDEXED BY sqlite_autoindex_tasks_1", after, limit)
@@ -285,8 +313,8 @@ impl Admin for SqliteAdmin {
     }
 
     async fn faults(&self) -> Result<Vec<String>> {
-        self.run(|db| {
-            let mut faults = Vec::new();
+        let mut faults = Vec::from_iter(self.unapplied.clone());
+        self.run(move |db| {
             db.pragma_query(None, "integrity_check", |row| {
                 faults.push(row.get::<_, String>(0)?);
                 Ok(())
@@ -323,6 +351,7 @@ impl Admin for SqliteAdmin {
     async fn delete_empty_contexts(&self, after: i64, limit: u32) -> Result<Option<i64>> {
         let select =
             "SELECT max(key) FROM (SELECT key FROM contexts WHERE key > ?1 ORDER BY key LIMIT ?2)";
+        self.catch_up().await?;
         self.run(move |db| {
             let last: Option<i64> =
                 db.query_row(select, params![after, limit], |row| row.get(0))?;
@@ -335,6 +364,8 @@ impl Admin for SqliteAdmin {
     }
 
     async fn tidy(&self) -> Result<()> {
+        // The journal may still hold a copy of what was deleted.
+        self.catch_up().await?;
         let path = self.path.clone();
         self.run(move |db| end_abandoned_uploads(db, &path)).await?;
         self.erase_garbage().await?;

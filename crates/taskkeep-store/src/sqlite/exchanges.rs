@@ -2,7 +2,7 @@
 
 use rusqlite::{Connection, params};
 
-use super::{blobs, ties, writer::Batch};
+use super::{batch::Batch, blobs, ties};
 use crate::{
     ExchangeQuery, ExchangeRow, Handled, Keyed, RequestKey, Result,
     format::{Holder, row::Cells},
@@ -15,10 +15,10 @@ pub(super) fn add(
     row: &ExchangeRow,
     request: Option<RequestKey>,
 ) -> Result<Option<Handled>> {
-    let db = &batch.db;
-    if let Some(handled) = batch.dedup.find(db, request)? {
+    if let Some(handled) = batch.handled(request)? {
         return Ok(Some(handled));
     }
+    let db = &batch.db;
     let ExchangeRow { scope, context, at, messages, memory } = row;
     let key = db
         .prepare_cached(

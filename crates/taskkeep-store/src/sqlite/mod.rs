@@ -1,6 +1,7 @@
 //! The default store: one SQLite file, one writer, and an fsync for each group of writes.
 
 mod admin;
+mod batch;
 mod blobs;
 mod breakdown;
 mod checkpointer;
@@ -8,6 +9,7 @@ mod counts;
 mod dedup;
 mod exchanges;
 mod index;
+mod journal;
 mod list;
 mod open;
 mod queue;
@@ -15,6 +17,7 @@ mod readers;
 mod reads;
 mod rows;
 mod search;
+mod tables;
 mod tasks;
 mod ties;
 mod upgrade;
@@ -36,13 +39,15 @@ use self::{breakdown::Breakdown, checkpointer::Checkpointer, readers::Readers, w
 use crate::{Change, ExchangeRow, Result, Snapshot, format::Holder, interface::*};
 
 const READERS: usize = 4;
+/// A turn's first writes never wait for company, since its ending would wait behind them.
+const WRITES_BEFORE_PACING: i64 = 8;
 
 /// A store in one file, for one server.
 pub struct SqliteStore {
     // Dropped first: the writer then closes last, and folds the WAL into the file.
     readers: Arc<Readers>,
     admin: SqliteAdmin,
-    writer: Writer,
+    writer: Arc<Writer>,
     /// The bytes of blobs that may go into one commit, however many uploads there are.
     room_for_blobs: Semaphore,
     wakes: broadcast::Sender<Wake>,
@@ -58,7 +63,8 @@ impl SqliteStore {
         let breakdown = Breakdown::default();
         let checkpointer = Checkpointer::start(&path, breakdown.clone())?;
         let writer = Writer::start(db, lock, checkpointer, breakdown.clone(), wakes.clone())?;
-        let readers = Arc::new(Readers::start(&path, READERS)?);
+        let writer = Arc::new(writer);
+        let readers = Arc::new(Readers::start(&path, READERS, Some(writer.clone()))?);
         let admin = SqliteAdmin::with_readers(&path, readers.clone())?;
         Ok(Self {
             readers,
@@ -72,7 +78,11 @@ impl SqliteStore {
 
     /// Ends every lease, as opening the file anew would. No engine may be using the store.
     pub async fn end_leases(&self) -> Result<()> {
-        self.writer.run(|batch| Ok(queue::release_all(&batch.db)?)).await
+        let release = |batch: &mut batch::Batch| {
+            batch.running.clear();
+            Ok(queue::release_all(&batch.db)?)
+        };
+        self.writer.run(release).await
     }
 }
 
@@ -99,7 +109,7 @@ impl Store for SqliteStore {
         let upsert = "INSERT INTO settings VALUES (?1, ?2)
                       ON CONFLICT DO UPDATE SET value = iif(?3, ?2, value) RETURNING value";
         self.writer
-            .run(move |batch| {
+            .run_as_is(move |batch| {
                 Ok(batch.db.query_row(upsert, params![name, value, replace], |row| row.get(0))?)
             })
             .await
@@ -109,25 +119,28 @@ impl Store for SqliteStore {
 #[async_trait]
 impl Tasks for SqliteStore {
     async fn create(&self, task: NewTask) -> Result<Written> {
-        self.writer.run(move |batch| tasks::create(batch, task)).await
+        self.writer.run_as_is(move |batch| tasks::create(batch, task)).await
     }
 
     async fn amend(&self, amendment: Amendment) -> Result<Written> {
-        self.writer.run(move |batch| tasks::amend(batch, amendment)).await
+        self.writer.run_as_is(move |batch| tasks::amend(batch, amendment)).await
     }
 
     async fn advance(&self, fence: Fence, change: Arc<Change>) -> Result<Advanced> {
-        self.writer.run(move |batch| tasks::advance(batch, fence, &change)).await
+        let is_streaming = fence.writes >= WRITES_BEFORE_PACING && change.is_only_output();
+        self.writer
+            .run_paced(is_streaming, move |batch| tasks::advance(batch, fence, &change))
+            .await
     }
 
     async fn save_snapshot(&self, id: &str, snapshot: Snapshot) -> Result<()> {
         let id = id.to_owned();
-        self.writer.run(move |batch| tasks::save_snapshot(&batch.db, &id, &snapshot)).await
+        self.writer.run_as_is(move |batch| tasks::save_snapshot(batch, &id, &snapshot)).await
     }
 
     async fn handled(&self, key: RequestKey) -> Result<Option<Handled>> {
         // Only the writer knows the keys that are not yet in the index.
-        self.writer.run(move |batch| batch.dedup.find(&batch.db, Some(key))).await
+        self.writer.run_as_is(move |batch| batch.handled(Some(key))).await
     }
 
     async fn list(&self, filter: Filter) -> Result<Listing> {
@@ -146,7 +159,7 @@ impl Queues for SqliteStore {
     }
 
     async fn claim(&self, claim: Claim) -> Result<Claimed<Held>> {
-        self.writer.run(move |batch| queue::claim(batch, claim)).await
+        self.writer.run_as_is(move |batch| queue::claim(batch, claim)).await
     }
 
     async fn renew(&self, leases: Vec<Lease>) -> Result<Vec<String>> {
@@ -167,15 +180,17 @@ impl Blobs for SqliteStore {
     async fn put_blobs(&self, upload: UploadId, now: Timestamp, rows: Vec<BlobRow>) -> Result<()> {
         let bytes = rows.iter().map(|row| row.bytes.len()).sum::<usize>().min(BLOB_BYTES);
         let _room = self.room_for_blobs.acquire_many(bytes as u32).await;
-        self.writer.run(move |batch| blobs::put(&batch.db, upload, now, &rows)).await
+        self.writer.run_as_is(move |batch| blobs::put(&batch.db, upload, now, &rows)).await
     }
 
     async fn end_upload(&self, upload: UploadId) -> Result<()> {
-        self.writer.run(move |batch| blobs::release(&batch.db, Holder::Upload, upload.0, "")).await
+        self.writer
+            .run_as_is(move |batch| blobs::release(&batch.db, Holder::Upload, upload.0, ""))
+            .await
     }
 
     async fn sweep_uploads(&self, before: Timestamp) -> Result<()> {
-        self.writer.run(move |batch| blobs::sweep_uploads(&batch.db, Some(before))).await
+        self.writer.run_as_is(move |batch| blobs::sweep_uploads(&batch.db, Some(before))).await
     }
 }
 
@@ -185,7 +200,7 @@ impl Mail for SqliteStore {
         let select = "SELECT outbox.key, id, owner, recipient, letter FROM outbox CROSS JOIN tasks ON tasks.key = sender
                       WHERE outbox.key > ?1 ORDER BY outbox.key LIMIT ?2";
         self.readers
-            .run(move |db| {
+            .run_as_is(move |db| {
                 db.prepare_cached(select)?
                     .query_and_then(params![after, limit], |row| Undelivered::decode(row))?
                     .collect()
@@ -196,7 +211,7 @@ impl Mail for SqliteStore {
     async fn delete_letters(&self, keys: Vec<i64>) -> Result<()> {
         let delete = "DELETE FROM outbox WHERE key IN (SELECT value FROM json_each(?1))";
         self.writer
-            .run(move |batch| {
+            .run_as_is(move |batch| {
                 Ok(batch.db.prepare_cached(delete)?.execute([to_json(&keys)]).map(drop)?)
             })
             .await
@@ -210,28 +225,28 @@ impl Exchanges for SqliteStore {
         row: ExchangeRow,
         request: Option<RequestKey>,
     ) -> Result<Option<Handled>> {
-        self.writer.run(move |batch| exchanges::add(batch, &row, request)).await
+        self.writer.run_as_is(move |batch| exchanges::add(batch, &row, request)).await
     }
 
     async fn exchanges(&self, query: ExchangeQuery) -> Result<Vec<Keyed<ExchangeRow>>> {
-        self.readers.run(move |db| exchanges::of_context(db, &query)).await
+        self.readers.run_as_is(move |db| exchanges::of_context(db, &query)).await
     }
 }
 
 #[async_trait]
 impl Webhooks for SqliteStore {
     async fn put_webhook(&self, webhook: Webhook) -> Result<()> {
-        self.writer.run(move |batch| webhooks::put(batch, &webhook)).await
+        self.writer.run_as_is(move |batch| webhooks::put(batch, &webhook)).await
     }
 
     async fn webhooks(&self, task_id: &str) -> Result<Vec<Webhook>> {
         let task_id = task_id.to_owned();
-        self.readers.run(move |db| webhooks::of_task(db, &task_id)).await
+        self.readers.run_as_is(move |db| webhooks::of_task(db, &task_id)).await
     }
 
     async fn delete_webhook(&self, task_id: &str, id: &str) -> Result<()> {
         let (task_id, id) = (task_id.to_owned(), id.to_owned());
-        self.writer.run(move |batch| webhooks::delete(&batch.db, &task_id, &id)).await
+        self.writer.run_as_is(move |batch| webhooks::delete(&batch.db, &task_id, &id)).await
     }
 
     async fn claim_webhooks(
@@ -240,10 +255,10 @@ impl Webhooks for SqliteStore {
         limit: u32,
         _: Duration,
     ) -> Result<Claimed<Webhook>> {
-        self.writer.run(move |batch| webhooks::claim(&batch.db, now, limit)).await
+        self.writer.run_as_is(move |batch| webhooks::claim(&batch.db, now, limit)).await
     }
 
     async fn settle_webhook(&self, webhook: Webhook, lease: Option<Duration>) -> Result<bool> {
-        self.writer.run(move |batch| webhooks::settle(batch, &webhook, lease.is_some())).await
+        self.writer.run_as_is(move |batch| webhooks::settle(batch, &webhook, lease.is_some())).await
     }
 }

@@ -4,16 +4,21 @@ use std::{
     fs::{File, OpenOptions, TryLockError},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use super::{blobs, queue, upgrade};
+use super::{
+    batch::{Batch, refused},
+    blobs, journal, queue, upgrade,
+};
 use crate::{Result, StoreError, format::VERSION};
 
 /// "tkpp", in the file's header.
 const APPLICATION_ID: i32 = 0x746b_7070;
+/// How long another program waits for the server to apply its journal.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Makes the file if need be, and takes the lock that keeps a second server out.
 pub(super) fn lock(path: &Path) -> Result<(PathBuf, File)> {
@@ -63,7 +68,6 @@ pub(super) fn connect_writer(path: &Path) -> Result<Connection> {
     let mut db = connect(path)?;
     let (format, explained) = (schema_version(&db, path)?, |error| explain(path, &error));
     tune(&db).map_err(explained)?;
-    let transaction = db.transaction().map_err(explained)?;
     let failed = |error| match format {
         1..VERSION => not_upgraded(path, format, &error),
         _ => StoreError::Open(format!(
@@ -72,6 +76,10 @@ pub(super) fn connect_writer(path: &Path) -> Result<Connection> {
             advise(&error)
         )),
     };
+    if format == VERSION {
+        db = Batch::recover(db).map_err(failed)?.db;
+    }
+    let transaction = db.transaction().map_err(explained)?;
     upgrade::from(&transaction, format).and_then(|()| take_over(transaction)).map_err(failed)?;
     if (1..VERSION).contains(&format) {
         tracing::info!("the store now has format {VERSION}");
@@ -104,6 +112,33 @@ pub(super) fn connect_beside(path: &Path) -> Result<Connection> {
             path.display()
         ))),
     }
+}
+
+/// Waits until the tables have all that the journal holds now. If no server is there to apply it,
+/// this does.
+pub(super) fn catch_up(path: &Path) -> Result<()> {
+    let (db, started) = (connect_beside(path)?, Instant::now());
+    let Some((_, last)) = journal::span(&db)? else { return Ok(()) };
+    while journal::span(&db)?.is_some_and(|(first, _)| first <= last) {
+        if let Ok(_lock) = lock(path) {
+            return match Batch::recover(db)?.journal.has_failed() {
+                true => Err(refused()),
+                false => Ok(()),
+            };
+        }
+        if started.elapsed() > PATIENCE {
+            return Err(StoreError::Unavailable(
+                "its latest changes are only in its journal. Its server must be able to write to it, or with no server this user".into(),
+            ));
+        }
+        std::thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+/// Applies the journal of a copy that nobody else has open.
+pub(super) fn complete_copy(path: &Path) -> Result<()> {
+    Batch::recover(connect(path)?).map(drop)
 }
 
 fn must_exist(path: &Path) -> Result<()> {

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, params};
 use taskkeep_core::{lifecycle::Schedule, model::TaskState};
 
-use super::{rows::TaskRow, writer::Batch};
+use super::{batch::Batch, rows::TaskRow};
 use crate::{Claim, Claimed, Head, Held, Lane, Result};
 
 /// Values of `due`, beside times.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
-use super::{open, rows::stopped};
+use super::{journal::Tail, open, rows::stopped, writer::Writer};
 use crate::{Result, StoreError};
 
 /// Reads that have queued share a transaction, which costs more than a small read does.
@@ -21,10 +21,12 @@ type Job = Box<dyn FnOnce(Result<&Connection>) + Send>;
 pub(super) struct Readers {
     jobs: Option<mpsc::Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
+    /// That of a server, which has a journal.
+    writer: Option<Arc<Writer>>,
 }
 
 impl Readers {
-    pub(super) fn start(path: &Path, count: usize) -> Result<Self> {
+    pub(super) fn start(path: &Path, count: usize, writer: Option<Arc<Writer>>) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let queue = Arc::new(Mutex::new(queue));
         let mut threads = Vec::new();
@@ -37,11 +39,42 @@ impl Readers {
                 .spawn(move || serve(&db, &queue));
             threads.push(thread.map_err(|error| StoreError::Open(error.to_string()))?);
         }
-        Ok(Self { jobs: Some(jobs), threads })
+        Ok(Self { jobs: Some(jobs), threads, writer })
     }
 
-    /// Runs `work` in a transaction, which never waits for a client.
+    /// Runs `work` in a transaction, on tables that have all of the journal.
     pub(super) async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.run_for(None, work).await
+    }
+
+    /// Like [`Self::run`]. Given an id, `work` may look at that task alone.
+    pub(super) async fn run_for<T: Send + 'static>(
+        &self,
+        id: Option<&str>,
+        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self.stuck_writer(id).await {
+            Some(writer) => writer.preview(work).await,
+            None => self.run_as_is(work).await,
+        }
+    }
+
+    /// Has the tables catch up with the journal. If they cannot, only the writer can read it all.
+    pub(super) async fn stuck_writer(&self, id: Option<&str>) -> Option<&Writer> {
+        let writer = self.writer.as_deref()?;
+        writer.catch_up(id).await.is_err().then_some(writer)
+    }
+
+    /// What the journal has of a task's log. Take it before the tables are read.
+    pub(super) fn tail(&self, id: &str, seen: u64) -> Option<Tail> {
+        self.writer.as_ref()?.ledger.lock().tail(id, seen)
+    }
+
+    /// Like [`Self::run`], for work that looks at nothing that the journal holds.
+    pub(super) async fn run_as_is<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {

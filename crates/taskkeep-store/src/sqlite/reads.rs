@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use rusqlite::{Connection, OptionalExtension, params, types::ValueRef};
+use rusqlite::{Connection, OptionalExtension, params};
 use taskkeep_core::blob::BlobId;
 
 use super::{
+    journal::Tail,
     readers::Readers,
     rows::{MAX_SEQ, TaskRow, position},
 };
@@ -18,17 +19,18 @@ use crate::{
 #[async_trait]
 impl Reads for Readers {
     async fn log(&self, id: &str, query: LogQuery) -> Result<Option<Reading>> {
-        let id = id.to_owned();
-        self.run(move |db| log(db, &id, &query)).await
+        let seen = if let Start::After(seq) = query.start { seq } else { 0 };
+        let (tail, id) = (self.tail(id, seen), id.to_owned());
+        self.run_as_is(move |db| log(db, &id, &query, tail)).await
     }
 
     async fn entries(&self, id: &str, after: u64, limit: u32) -> Result<Vec<EntryPage>> {
         let select = "SELECT at & 268435455, entries FROM tasks CROSS JOIN entries
                       WHERE id = ?1 AND at > (key << 28) + ?2 AND at < (key + 1) << 28 ORDER BY at LIMIT ?3";
-        let id = id.to_owned();
-        self.run(move |db| {
+        let task = id.to_owned();
+        self.run_for(Some(id), move |db| {
             db.prepare_cached(select)?
-                .query_and_then(params![id, after.min(MAX_SEQ) as i64, limit], |row| {
+                .query_and_then(params![task, after.min(MAX_SEQ) as i64, limit], |row| {
                     Ok(EntryPage {
                         last: row.integer(0)? as u64,
                         value: row.bytes(1)?.to_vec().into(),
@@ -42,10 +44,10 @@ impl Reads for Readers {
     async fn variables(&self, id: &str) -> Result<BTreeMap<String, Value>> {
         let select =
             "SELECT name, value FROM variables WHERE task = (SELECT key FROM tasks WHERE id = ?1)";
-        let id = id.to_owned();
-        self.run(move |db| {
+        let task = id.to_owned();
+        self.run_for(Some(id), move |db| {
             db.prepare_cached(select)?
-                .query_and_then([id], |row| Ok((row.get(0)?, row.bytes(1)?.to_vec().into())))?
+                .query_and_then([task], |row| Ok((row.get(0)?, row.bytes(1)?.to_vec().into())))?
                 .collect()
         })
         .await
@@ -55,12 +57,12 @@ impl Reads for Readers {
         let select =
             "SELECT message FROM inbox WHERE at = (SELECT key << 28 FROM tasks WHERE id = ?1) + ?2";
         let (id, position) = (id.to_owned(), position.min(MAX_SEQ) as i64);
-        self.run(move |db| value(db, select, params![id, position])).await
+        self.run_as_is(move |db| value(db, select, params![id, position])).await
     }
 
     async fn blob(&self, id: BlobId) -> Result<Option<Value>> {
         let select = "SELECT bytes FROM blobs WHERE id = ?1 AND EXISTS (SELECT 1 FROM blob_refs WHERE blob = ?1)";
-        self.run(move |db| value(db, select, [id.0])).await
+        self.run_as_is(move |db| value(db, select, [id.0])).await
     }
 }
 
@@ -69,16 +71,22 @@ fn value(db: &Connection, select: &str, params: impl rusqlite::Params) -> Result
     select.query_and_then(params, |row| Ok(row.bytes(0)?.to_vec().into()))?.next().transpose()
 }
 
-fn log(db: &Connection, id: &str, query: &LogQuery) -> Result<Option<Reading>> {
-    let is_wanted =
-        |task: &TaskRow| query.owner.as_ref().is_none_or(|owner| *owner == task.record.scope.owner);
-    let Some(TaskRow { key, record, .. }) = TaskRow::by_id(db, id)?.filter(is_wanted) else {
-        return Ok(None);
+fn log(db: &Connection, id: &str, query: &LogQuery, tail: Option<Tail>) -> Result<Option<Reading>> {
+    let row = TaskRow::by_id(db, id)?;
+    let tail = tail.filter(|tail| tail.is_ahead_of(row.as_ref()));
+    let (key, stored) = row.as_ref().map_or((0, 0), |row| (row.key, row.record.seq));
+    let (record, pending) = match (tail, row) {
+        (Some(Tail { record, pages, .. }), _) => (record, pages),
+        (None, Some(TaskRow { record, .. })) => (record, Vec::new()),
+        (None, None) => return Ok(None),
     };
+    if query.owner.as_ref().is_some_and(|owner| *owner != record.scope.owner) {
+        return Ok(None);
+    }
     let (upto, artifacts) = (query.end(&record), query.artifacts);
     let (snapshot, mut seen) = match query.start {
         Start::After(seq) => (None, seq),
-        Start::Snapshot if upto <= Snapshot::SHORT_LOG => (None, 0),
+        Start::Snapshot if upto.min(stored) <= Snapshot::SHORT_LOG => (None, 0),
         Start::Snapshot => {
             let snapshot = snapshot(db, key, artifacts, upto)?;
             let seq = snapshot.as_ref().map_or(0, |snapshot| snapshot.seq);
@@ -90,16 +98,22 @@ fn log(db: &Connection, id: &str, query: &LogQuery) -> Result<Option<Reading>> {
          FROM log WHERE at > ?1 AND at <= ?2 ORDER BY at",
     )?;
     let mut rows = select.query(params![position(key, seen), position(key, MAX_SEQ), artifacts])?;
-    let (mut pages, mut bytes) = (Vec::new(), 0);
+    let (mut pages, mut bytes, mut pending) = (Vec::new(), 0, pending.into_iter());
     while seen < upto && bytes < LogQuery::BUDGET {
-        let Some(row) = rows.next()? else {
-            return Err(StoreError::Damaged(format!("the log of task {id} stops at event {seen}")));
+        let cut =
+            move || StoreError::Damaged(format!("the log of task {id} stops at event {seen}"));
+        let page = if seen < stored {
+            let row = rows.next()?.ok_or_else(cut)?;
+            let events = row.get_ref(2)?.as_bytes_or_null().map_err(rusqlite::Error::from)?;
+            let value = events.unwrap_or_default().to_vec().into();
+            Page { last: row.integer(0)? as u64 & MAX_SEQ, only_chunks: row.get(1)?, value }
+        } else {
+            pending.next().ok_or_else(cut)?
         };
-        seen = row.integer(0)? as u64 & MAX_SEQ;
-        if row.get_ref(2)? != ValueRef::Null {
-            let events = row.bytes(2)?.to_vec();
-            bytes += events.len();
-            pages.push(Page { last: seen, only_chunks: row.get(1)?, value: events.into() });
+        seen = page.last;
+        if artifacts || !page.only_chunks {
+            bytes += page.value.bytes.len();
+            pages.push(page);
         }
     }
     Ok(Some(Reading { record, snapshot, pages, more: seen < upto }))

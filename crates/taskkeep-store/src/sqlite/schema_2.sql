@@ -39,6 +39,9 @@ ALTER TABLE webhooks ADD COLUMN failing_since INTEGER;
 UPDATE webhooks SET failing = cursor, failing_since = unixepoch(cursor ->> 'failingSince') * 1000000
 WHERE iif(json_valid(cursor), cursor ->> 'failures' > 0 OR cursor ->> 'retryAt' IS NOT NULL, false);
 
+-- Changes that are committed, and may not be in the other tables yet. `journal/` has their form.
+CREATE TABLE journal (n INTEGER PRIMARY KEY, changes BLOB NOT NULL);
+
 -- Letters from the task `sender` to the task whose id is `recipient`.
 CREATE TABLE outbox (
     key       INTEGER PRIMARY KEY AUTOINCREMENT,

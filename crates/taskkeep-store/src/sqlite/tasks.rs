@@ -1,63 +1,29 @@
-//! Writes of tasks. Each runs in the writer's open transaction.
+//! Writes of tasks: whether each is allowed, and whether it goes to the journal or to the tables.
 
-use std::sync::LazyLock;
-
-use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+use rusqlite::{OptionalExtension, params};
 use taskkeep_core::{Error, model::TaskState};
 
 use super::{
-    blobs, queue,
-    rows::{TaskRow, position},
+    batch::{Batch, Running},
+    blobs,
+    journal::{Birth, Pending, Which},
+    rows::TaskRow,
+    tables::{self, Before},
     ties, webhooks,
-    writer::Batch,
 };
 use crate::{
-    Advanced, Amendment, Change, Fence, NewTask, Result, Snapshot, Written,
-    format::{
-        Holder,
-        row::{self, COLUMN_COUNT, COLUMNS},
-    },
+    Advanced, Amendment, Change, Fence, NewTask, Result, Snapshot, Written, format::Holder,
 };
 
-/// What an update needs to know of the row that it changes.
-#[derive(Clone, Copy)]
-pub(super) struct Before {
-    key: i64,
-    state: i64,
-    is_late: bool,
-    inbox: u64,
-    fence: Fence,
-    may_have_variables: bool,
-}
-
-impl Before {
-    fn read(db: &Connection, id: &str) -> Result<Option<Self>> {
-        let select = "SELECT key, state, late, inbox, epoch, writes FROM tasks WHERE id = ?1";
-        let found: Option<(i64, i64, bool, i64, i64, i64)> =
-            db.prepare_cached(select)?.query_row([id], |row| row.try_into()).optional()?;
-        Ok(found.map(|(key, state, is_late, inbox, epoch, writes)| Self {
-            key,
-            state,
-            is_late,
-            inbox: inbox as u64,
-            fence: Fence { epoch, writes },
-            may_have_variables: true,
-        }))
-    }
-}
+/// A read of a log copies what is pending of it, so that is kept short.
+const MAX_PENDING_BYTES: usize = 256 << 10;
 
 pub(super) fn create(batch: &mut Batch, task: NewTask) -> Result<Written> {
-    static INSERT: LazyLock<String> = LazyLock::new(|| {
-        let cells = "?, ".repeat(COLUMN_COUNT);
-        format!(
-            "INSERT OR FAIL INTO tasks ({COLUMNS}, key, lane, due, late, inbox, epoch, writes) VALUES ({cells}?, ?, ?, ?, ?, 0, 0)"
-        )
-    });
     let NewTask { change, request, webhook, queue_limit, opens_its_context } = task;
-    if let Some(handled) = batch.dedup.find(&batch.db, request)? {
+    if let Some(handled) = batch.handled(request)? {
         return Ok(Written::Duplicate(handled));
     }
-    let record = &change.record;
+    let (record, fence) = (&change.record, Fence::default());
     if let Some(limit) = queue_limit
         && batch.counts.of(&batch.db, &record.scope, TaskState::Submitted)? >= limit
     {
@@ -66,40 +32,40 @@ pub(super) fn create(batch: &mut Batch, task: NewTask) -> Result<Written> {
     if ties::is_overtaken(&batch.db, &change)? {
         return Ok(Written::Unchanged);
     }
-    let (key, (lane, due)) = (batch.new_key(), queue::columns(change.schedule));
-    let is_late = !opens_its_context
-        && batch
-            .db
-            .prepare_cached(
-                "SELECT 1 FROM tasks INDEXED BY early_tasks
-             WHERE NOT late AND context = ?1 AND owner = ?2 AND agent = ?3 LIMIT 1 OFFSET 31",
-            )?
-            .exists([&record.context, &record.scope.owner, &record.scope.agent])?;
-    let cells: Vec<_> = row::cells(record).collect();
-    let rest = params![key, lane, due, is_late, change.posts.len() as i64];
-    let values = cells.iter().map(|cell| cell as _).chain(rest.iter().copied());
-    batch.db.prepare_cached(&INSERT)?.execute(params_from_iter(values))?;
-    drop(cells);
-    batch.counts.moved(&batch.db, record, None, is_late)?;
-    batch.dedup.add(&batch.db, request, (key, 1))?;
-    let (state, fence) = (record.state as i64, Fence::default());
-    let before = Before { key, state, is_late, inbox: 0, fence, may_have_variables: false };
-    write_contents(batch, &before, &change, fence)?;
-    webhook.map_or(Ok(()), |webhook| webhooks::put(batch, &webhook))?;
-    Ok(Written::Stored(change.into(), Fence::default()))
+    let birth = Birth { request, opens_its_context };
+    // Submitted tasks are counted above, so the tables must have them.
+    let may_journal = webhook.is_none() && record.state != TaskState::Submitted;
+    if may_journal
+        && batch.journal.has_room()
+        && let Some(pending) = Pending::of(&change, fence, Some(birth))
+        && !batch.has_task(&record.id)?
+    {
+        let mut running = Running::new(fence, record.seq, 0);
+        running.stage(&mut batch.journal, pending);
+        if record.is_running() {
+            batch.running.insert(record.id.clone(), running);
+        }
+    } else {
+        // Tasks get their keys in the order that they came.
+        batch.apply(Which::New)?;
+        tables::insert(batch, &change, &[], fence, birth)?;
+        webhook.map_or(Ok(()), |webhook| webhooks::put(batch, &webhook))?;
+    }
+    Ok(Written::Stored(change.into(), fence))
 }
 
 pub(super) fn amend(batch: &mut Batch, amendment: Amendment) -> Result<Written> {
     let Amendment { id, request, webhook, decide } = amendment;
-    if let Some(handled) = batch.dedup.find(&batch.db, request)? {
+    if let Some(handled) = batch.handled(request)? {
         return Ok(Written::Duplicate(handled));
     }
+    batch.apply(Which::Task(&id))?;
     let Some(TaskRow { key, record, fence, is_late, inbox }) = TaskRow::by_id(&batch.db, &id)?
     else {
         return Ok(Written::Refused(Error::task_not_found()));
     };
-    let before =
-        Before { key, state: record.state as i64, is_late, inbox, fence, may_have_variables: true };
+    let (state, is_held) = (record.state as i64, batch.running.contains_key(&id));
+    let before = Before { key, state, is_late, inbox, fence, is_held, is_new: false };
     let change = match decide(record)
         .and_then(|change| change.map(|it| it.unless_overfilling(inbox)).transpose())
     {
@@ -108,18 +74,30 @@ pub(super) fn amend(batch: &mut Batch, amendment: Amendment) -> Result<Written> 
         Err(refusal) => return Ok(Written::Refused(refusal)),
     };
     let fence = fence.amended_by(&change);
-    update(batch, &before, &change, fence)?;
+    tables::update(batch, &before, &change, fence)?;
     batch.dedup.add(&batch.db, request, (key, change.first_event() as i64))?;
     webhook.map_or(Ok(()), |webhook| webhooks::put(batch, &webhook.starting_at(&change)))?;
     Ok(Written::Stored(change.into(), fence))
 }
 
 pub(super) fn advance(batch: &mut Batch, fence: Fence, change: &Change) -> Result<Advanced> {
-    let id = &change.record.id;
-    let found = match batch.running.get(id) {
-        Some(known) => Some(*known),
-        None => Before::read(&batch.db, id)?,
-    };
+    let (record, id) = (&change.record, &change.record.id);
+    let leaves_unread = |inbox| change.requires_inbox_read && inbox > record.inbox_read();
+    if let Some(running) = batch.running.get_mut(id)
+        && (running.fence, running.seq + change.events.len() as u64) == (fence, record.seq)
+        && !leaves_unread(running.inbox)
+        && running.pending_bytes < MAX_PENDING_BYTES
+        && batch.journal.has_room()
+        && let Some(pending) = Pending::of(change, fence.advanced(), None)
+    {
+        running.stage(&mut batch.journal, pending);
+        if !record.is_running() {
+            batch.running.remove(id);
+        }
+        return Ok(Advanced::Stored);
+    }
+    batch.apply(Which::Task(id))?;
+    let found = Before::read(&batch.db, id)?;
     let Some(before) = found.filter(|before| before.fence.epoch == fence.epoch) else {
         return Ok(Advanced::Fenced);
     };
@@ -128,131 +106,17 @@ pub(super) fn advance(batch: &mut Batch, fence: Fence, change: &Change) -> Resul
         Advanced::Stored
     } else if writes != fence.writes {
         Advanced::Fenced
-    } else if change.requires_inbox_read && before.inbox > change.record.inbox_read() {
+    } else if leaves_unread(before.inbox) {
         Advanced::InboxUnread
-    } else if update(batch, &before, change, fence.advanced())? {
-        Advanced::Stored
     } else {
-        Advanced::Fenced
+        tables::update(batch, &before, change, fence.advanced())?;
+        Advanced::Stored
     })
 }
 
-/// False if another program has deleted the task.
-fn update(batch: &mut Batch, before: &Before, change: &Change, fence: Fence) -> Result<bool> {
-    let (db, key, record) = (&batch.db, before.key, &change.record);
-    let (seq, progress) = (record.seq as i64, row::progress(record));
-    let inbox = (before.inbox + change.posts.len() as u64) as i64;
-    let always = params![key, seq, progress, fence.epoch, fence.writes, inbox];
-    // SQLite rewrites the index of each column that is set, changed or not.
-    let updated = if change.schedule.is_none() && change.pages.iter().all(|page| page.only_chunks) {
-        db.prepare_cached(
-            "UPDATE OR FAIL tasks SET seq = ?2, progress = ?3, epoch = ?4, writes = ?5, inbox = ?6 WHERE key = ?1",
-        )?
-        .execute(always)?
-    } else {
-        let (lane, due) = queue::columns(change.schedule);
-        let indexed = params![
-            record.state as i64,
-            record.updated.micros(),
-            change.schedule.is_some(),
-            lane,
-            due
-        ];
-        db.prepare_cached(
-            "UPDATE OR FAIL tasks SET seq = ?2, progress = ?3, epoch = ?4, writes = ?5, inbox = ?6,
-             state = ?7, updated = ?8, lane = iif(?9, ?10, lane), due = iif(?9, ?11, due) WHERE key = ?1",
-        )?
-        .execute(params_from_iter(always.iter().chain(indexed)))?
-    };
-    if updated == 0 {
-        batch.running.remove(&record.id);
-        return Ok(false);
-    }
-    batch.counts.moved(db, record, Some(before.state), before.is_late)?;
-    if batch.has_webhooks && !change.pages.is_empty() {
-        webhooks::wake(batch, key, record.updated)?;
-    }
-    write_contents(batch, before, change, fence).map(|()| true)
-}
-
-/// Keeps what the next write of a running task would have to read.
-fn remember(batch: &mut Batch, before: &Before, change: &Change, fence: Fence) {
-    let record = &change.record;
-    let now = Before {
-        state: record.state as i64,
-        inbox: before.inbox + change.posts.len() as u64,
-        fence,
-        may_have_variables: before.may_have_variables || !change.variables.is_empty(),
-        ..*before
-    };
-    if !record.is_running() {
-        batch.running.remove(&record.id);
-    } else if let Some(known) = batch.running.get_mut(&record.id) {
-        *known = now;
-    } else if change.schedule.is_some() {
-        batch.running.insert(record.id.clone(), now);
-    }
-}
-
-fn write_contents(batch: &mut Batch, before: &Before, change: &Change, fence: Fence) -> Result<()> {
-    remember(batch, before, change, fence);
-    let (db, key) = (&batch.db, before.key);
-    for page in &change.pages {
-        db.prepare_cached("INSERT OR FAIL INTO log VALUES (?1, ?2, ?3)")?.execute(params![
-            position(key, page.last),
-            page.only_chunks,
-            page.value.bytes
-        ])?;
-    }
-    if let Some(page) = &change.entry_page {
-        db.prepare_cached("INSERT OR FAIL INTO entries VALUES (?1, ?2)")?
-            .execute(params![position(key, page.last), page.value.bytes])?;
-    }
-    for (number, message) in (before.inbox..).zip(&change.posts) {
-        db.prepare_cached("INSERT OR FAIL INTO inbox VALUES (?1, ?2)")?
-            .execute(params![position(key, number), message.bytes])?;
-    }
-    for letter in &change.letters {
-        db.prepare_cached("INSERT INTO outbox (sender, recipient, letter) VALUES (?1, ?2, ?3)")?
-            .execute(params![key, letter.to, letter.value.bytes])?;
-    }
-    blobs::hold(db, Holder::Task, key, "", change.lasting_blobs())?;
-    ties::write(db, key, change)?;
-    write_variables(db, before, change)
-}
-
-fn write_variables(db: &Connection, before: &Before, change: &Change) -> Result<()> {
-    let key = before.key;
-    // Most tasks have none, and a look costs less than a delete that has a trigger.
-    if let Some(lifetime) = change.erase
-        && before.may_have_variables
-        && db.prepare_cached("SELECT 1 FROM variables WHERE task = ?1")?.exists([key])?
-    {
-        db.prepare_cached(
-            "DELETE FROM variables WHERE task = ?1 AND substr(name, 1, length(?2)) = ?2",
-        )?
-        .execute(params![key, lifetime.prefix()])?;
-    }
-    for (name, value) in &change.variables {
-        let Some(value) = value else {
-            db.prepare_cached("DELETE FROM variables WHERE task = ?1 AND name = ?2")?
-                .execute(params![key, name])?;
-            continue;
-        };
-        let added = db
-            .prepare_cached("INSERT OR IGNORE INTO variables VALUES (?1, ?2, ?3)")?
-            .execute(params![key, name, value.bytes])?;
-        if added == 0 {
-            db.prepare_cached("UPDATE variables SET value = ?3 WHERE task = ?1 AND name = ?2")?
-                .execute(params![key, name, value.bytes])?;
-            blobs::release(db, Holder::Variable, key, name)?;
-        }
-        blobs::hold(db, Holder::Variable, key, name, &value.blobs)?;
-    }
-    Ok(())
-}
-
-pub(super) fn save_snapshot(db: &Connection, id: &str, snapshot: &Snapshot) -> Result<()> {
+pub(super) fn save_snapshot(batch: &mut Batch, id: &str, snapshot: &Snapshot) -> Result<()> {
+    batch.apply(Which::Task(id))?;
+    let db = &batch.db;
     let Snapshot { seq, artifacts, value } = snapshot;
     let saved: Option<i64> = db
         .prepare_cached(

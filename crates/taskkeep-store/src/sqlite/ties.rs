@@ -144,7 +144,7 @@ impl Ties for SqliteStore {
         let select =
             "SELECT piece FROM memory WHERE context = ?1 AND name = ?2 ORDER BY n DESC LIMIT ?3";
         self.readers
-            .run(move |db| {
+            .run_as_is(move |db| {
                 let Some((key, _)) = find(db, context.columns())? else { return Ok(Vec::new()) };
                 db.prepare_cached(select)?
                     .query_and_then(params![key, name, sql_limit(limit)], |row| {
@@ -158,7 +158,7 @@ impl Ties for SqliteStore {
     async fn memory_size(&self, context: &ContextId, except: Vec<String>) -> Result<u64> {
         let context = context.clone();
         self.readers
-            .run(move |db| {
+            .run_as_is(move |db| {
                 let Some((key, _)) = find(db, context.columns())? else { return Ok(0) };
                 let mut bytes: i64 = db
                     .prepare_cached("SELECT bytes FROM contexts WHERE key = ?1")?
@@ -182,7 +182,7 @@ impl Ties for SqliteStore {
         let parent = parent.to_owned();
         let states = to_json(&states.into_iter().map(|state| state as i64).collect::<Vec<_>>());
         self.readers
-            .run(move |db| {
+            .run_as_is(move |db| {
                 db.prepare_cached(select)?
                     .query_and_then(params![parent, states, sql_limit(limit)], |row| standing(row))?
                     .collect()

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, params};
 use taskkeep_core::Timestamp;
 
-use super::{queue::LEASED, writer::Batch};
+use super::{batch::Batch, journal::Which, queue::LEASED};
 use crate::{Claimed, Result, Webhook, format::DeliveryColumns};
 
 /// The `due` of a webhook that has been given up.
@@ -15,6 +15,9 @@ const SELECT: &str = "SELECT id, name, config, coalesce(failing, cursor), webhoo
 pub(super) fn put(batch: &mut Batch, webhook: &Webhook) -> Result<()> {
     let Webhook { task_id, id, config, delivery, .. } = webhook;
     let DeliveryColumns { cursor, .. } = delivery.encode(task_id, id);
+    // Its events must wake the webhook from now on, which those in the journal do not.
+    batch.apply(Which::Task(task_id))?;
+    batch.running.remove(task_id);
     // A random epoch, so that the sender of a deleted webhook cannot take a new one for its own.
     batch
         .db
@@ -26,6 +29,11 @@ pub(super) fn put(batch: &mut Batch, webhook: &Webhook) -> Result<()> {
         .execute(params![task_id, id, config, cursor])?;
     (batch.has_webhooks, batch.webhooks_due) = (true, true);
     Ok(())
+}
+
+pub(super) fn any(batch: &Batch, task: i64) -> Result<bool> {
+    let select = "SELECT 1 FROM webhooks WHERE task = ?1";
+    Ok(batch.has_webhooks && batch.db.prepare_cached(select)?.exists([task])?)
 }
 
 /// Makes the task's idle webhooks due.

@@ -170,6 +170,8 @@ async fn a_value_that_is_replaced_or_erased_takes_its_blobs_with_it(store: Fixtu
         blobs.extend(spill(&store, &mut runner, [next]).await);
         blobs.sort_by_key(|blob| blob.id);
         blobs.dedup_by_key(|blob| blob.id);
+        // On SQLite this read applies the journal, where an erasure may wait for two seconds.
+        store.variables("t").await.unwrap();
         assert_eq!(found(&store, &blobs).await, left);
     }
 

@@ -12,7 +12,7 @@ use tokio::sync::broadcast;
 use crate::{
     model::{Connection, Database, Model, Reply},
     postgres::{connect, new_database},
-    samples::{Move, at, change, decide, followed_by, start, submitted},
+    samples::{Move, at, change, decide, followed_by, scope, start, submitted},
 };
 
 /// Longer than any test.
@@ -109,6 +109,8 @@ impl Fixture {
             let done = connect(&self.location).await.batch_execute(sql).await;
             return done.map_err(|error| format!("{error:?}"));
         }
+        // A list has the journal applied first.
+        let _ = self.list(Filter::all(scope(""))).await;
         let db = rusqlite::Connection::open(&self.location).unwrap();
         let done = db.execute_batch(&sql.replace("taskkeep.", ""));
         done.map_err(|error| error.to_string())

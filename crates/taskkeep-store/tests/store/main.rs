@@ -8,6 +8,7 @@ mod connecting;
 mod damage;
 mod fixture;
 mod index;
+mod journal;
 mod mail;
 mod migrate;
 #[path = "../model/mod.rs"]

@@ -25,7 +25,9 @@ crate::suite! {
 
 /// Its pages end at events 2, 4 (chunks), 5 (a chunk) and 7.
 async fn four_pages(store: &Fixture) {
-    let mut runner = store.running("t").await;
+    // With a webhook it stays out of SQLite's journal, which may join pages.
+    let first = followed_by(submitted("t"), [start()]);
+    let mut runner = store.add_with(first, Some(webhook("t", "w"))).await;
     store.step(&mut runner, [chunk("a"), chunk("b")]).await;
     store.step(&mut runner, [chunk("c")]).await;
     store.step(&mut runner, [chunk("d"), complete()]).await;

@@ -23,6 +23,8 @@ from ._sync import Agent, is_async, take_turn
 
 _EXIT_GRACE_SECONDS = 2.0
 _BATCH_BYTES = 64 << 10
+# How long a turn that writes without a break keeps the event loop.
+_BURST_SECONDS = 0.0005
 
 
 def run(
@@ -109,6 +111,7 @@ class _Writer(asyncio.Protocol):
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._batch = bytearray()
+        self._flush_is_due = False
         self._has_room = asyncio.Event()
         self._has_room.set()
         self._pong_is_waiting = False
@@ -126,17 +129,24 @@ class _Writer(asyncio.Protocol):
         self._has_room.set()
 
     def put(self, line: bytes) -> None:
-        if not self._batch:
-            self._loop.call_soon(self._flush)
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._loop.call_soon(self._flush_as_due)
         self._batch += line
         self._batch += b"\n"
         if len(self._batch) >= _BATCH_BYTES:
             self._flush()
 
     async def drain(self) -> None:
-        # Always yields, so that the line is out before the agent blocks, and a cancel gets in.
+        # Yields, so that the line is out before the agent blocks, and a cancel gets in.
         await asyncio.sleep(0)
-        await self._has_room.wait()
+        if not self._has_room.is_set():
+            await self._has_room.wait()
+
+    def drain_at_once(self) -> bool:
+        """Whether the pipe has taken everything."""
+        self._flush()
+        return self._has_room.is_set()
 
     def pong(self) -> None:
         self.put(b'{"type":"pong"}')
@@ -147,6 +157,10 @@ class _Writer(asyncio.Protocol):
         """With no pong, the server takes it that no turn sent after the ping has started."""
         if self._pong_is_waiting:
             await self._has_room.wait()
+
+    def _flush_as_due(self) -> None:
+        self._flush_is_due = False
+        self._flush()
 
     def _flush(self) -> None:
         batch, self._batch = self._batch, bytearray()
@@ -166,6 +180,7 @@ class _Link:
         self._writer = writer
         self._requests: dict[int, asyncio.Future[Line]] = {}
         self._request_ids = itertools.count(1)
+        self._burst_ends = 0.0
 
     def require_running(self) -> None:
         if self.stop_reason:
@@ -178,7 +193,9 @@ class _Link:
         self._put(line)
 
     async def drain(self) -> None:
-        await self._writer.drain()
+        if time.monotonic() > self._burst_ends or not self._writer.drain_at_once():
+            await self._writer.drain()
+            self._burst_ends = time.monotonic() + _BURST_SECONDS
 
     async def request(self, line: Line) -> Any:
         number = next(self._request_ids)

@@ -42,6 +42,8 @@ class Steps:
 
     def send_output(self, line: Line) -> None:
         """Drops what a failed step's leftover work writes, as the rest of it was taken back."""
+        if not STEPS_AROUND.get():
+            return self._link.send(line)
         around = self._around()
         last = next((s for s in reversed(around) if s.failed or not s.ended.is_set()), None)
         if last and last.failed:

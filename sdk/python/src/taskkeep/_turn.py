@@ -201,7 +201,10 @@ class Turn(BaseTurn):
 
     async def write(self, text: str, *, artifact: str = "output", last: bool = False) -> None:
         """Stream text onto the end of an artifact. Waits while the server is behind."""
-        if text or last:
+        if type(text) is str and text and artifact == "output" and not last:
+            self._steps.send_output({"type": "write", "text": text})
+            await self._link.drain()
+        elif text or last:
             named = {"artifactId": artifact, "name": artifact, "parts": self._parts(text)}
             await self._output({"artifact": named, "written": True}, append=True, last=last)
 

@@ -328,6 +328,10 @@ class _LocalTurn:
             task.notes.append(text_of({"role": "ROLE_AGENT", "parts": line["parts"]}))
         elif line["type"] == "artifact":
             output.write(line, line.get("steps", []))
+        elif line["type"] == "write":
+            token = {"artifactId": "output", "name": "output", "parts": [{"text": line["text"]}]}
+            chunk = {"artifact": token, "written": True, "append": True, "lastChunk": False}
+            output.write(chunk, line.get("steps", []))
         elif line["type"] == "step_start":
             output.start(line["name"], line.get("steps", []))
         elif line["type"] == "step":

@@ -22,9 +22,10 @@ use crate::{
 
 pub(super) const VERSION: u64 = 1;
 
-const TYPES: [&str; 26] = [
+const TYPES: &[&str] = &[
     "ready",
     "pong",
+    "write",
     "status",
     "artifact",
     "checkpoint",
@@ -254,13 +255,17 @@ impl FromAgent {
             let span = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
             span.ok_or_else(|| needs(&format!("`{field}`, of zero or more")))
         };
+        let within = fields.steps.unwrap_or_default();
+        if kind == "write" {
+            let chunk = Chunk::named_token(fields.text.ok_or_else(|| needs("`text`"))?);
+            return Ok(Self::Act(Act::Write { chunk, within }, None));
+        }
         let parts: Vec<Part> = fields
             .text
             .map(Part::text)
             .into_iter()
             .chain(fields.parts.into_iter().flatten())
             .collect();
-        let within = fields.steps.unwrap_or_default();
         let name = fields.name.filter(|name| name.len() <= 256);
         let step = || name.ok_or_else(|| needs("a `name` of at most 256 bytes"));
         let request = || fields.request.clone().ok_or_else(|| needs("`request`"));

@@ -22,6 +22,8 @@ use crate::{
 
 /// How long start-up waits for the upstream's card.
 const CARD_TIMEOUT: Duration = Duration::from_secs(5);
+/// A card that came this recently still shows that the upstream is there.
+const CARD_LASTS: Duration = Duration::from_millis(100);
 /// How long a canceled turn has to cancel the upstream's task.
 const CANCEL_GRACE: Duration = Duration::from_secs(30);
 /// A cancel for an upstream that is down is tried for about an hour.
@@ -91,6 +93,7 @@ impl AgentSpec {
     ) -> Result<Self, StartError> {
         let refuse = |error: Error| StartError::Setup(format!("agent {name:?}: {error}"));
         let builder = token.into_iter().fold(Client::builder(address), Builder::token);
+        let builder = builder.reuse_card_for(CARD_LASTS);
         builder.url().map_err(refuse)?;
         let card = match tokio::time::timeout(CARD_TIMEOUT, builder.clone().connect()).await {
             Ok(Ok(client)) => Ok(about(client.card().clone())),

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use taskkeep_client::{Client, Error, Outcome, Paused, Progress, Run};
 use taskkeep_core::{
-    ErrorKind, Timestamp,
-    lifecycle::{Reason, StopReason, Style},
+    ErrorKind, Json, Timestamp,
+    lifecycle::{Act, Reason, StopReason, Style},
     model::{Part, Task, TaskState, TaskStatus},
 };
 use tokio::time::{Instant, sleep};
@@ -249,7 +249,9 @@ impl<'a> Relay<'a> {
                     if let (None, Some(task)) = (&self.link.upstream_task_id, run.task()) {
                         self.link.upstream_task_id = Some(task.id.clone());
                         self.turn.delegate(task.id.clone())?;
-                        self.turn.save(&self.link).await?;
+                        // Commits keep their order, so what follows need not wait for this one.
+                        let link = Act::Checkpoint(Json::new(&self.link)?.into());
+                        self.turn.act(link, None).await?;
                     }
                     self.mirror.apply(&self.turn, event.update).await?;
                 }
