@@ -123,8 +123,8 @@ def check_steps(notes):
 
 
 def _events_of(number, call):
-    """The events in a webhook's call. Each of the agent's chunks is one part."""
-    if not (update := call.get("artifactUpdate")):
+    """The events in a webhook's call. Only appends are joined, and each of those is one part."""
+    if not (update := call.get("artifactUpdate", {})).get("append"):
         return [(number, call)]
     artifact = update["artifact"]
     chunks = [{**update, "artifact": {**artifact, "parts": [part]}} for part in artifact["parts"]]

@@ -47,12 +47,14 @@ def test_the_promises_hold(store, tmp_path, request):
 def test_a_webhook_that_skips_or_doubles_a_chunk_is_caught():
     def call(*numbers):
         parts = [{"text": str(number)} for number in numbers]
-        return numbers[-1], {"artifactUpdate": {"artifact": {"parts": parts}}}
+        return numbers[-1], {"artifactUpdate": {"artifact": {"parts": parts}, "append": True}}
 
     def broken(*calls):
         return {promise for promise, _ in check_webhook(calls, [call(1), call(2), call(3)])}
 
     assert broken(call(1), call(2, 3), call(2, 3)) == set()
+    put_back = (2, {"artifactUpdate": {"artifact": {"parts": [{"text": "a"}, {"text": "b"}]}}})
+    assert list(check_webhook([call(1), put_back], [call(1), put_back])) == []
     assert broken(call(1), call(3)) == {"P5"}
     assert broken(call(1), call(2), call(2, 3)) == {"P5"}
     assert broken(call(1), call(2, 3), call(3)) == {"P5"}
