@@ -53,6 +53,7 @@ def jsonl(script, more=""):
         ('store = "taskkeep.toml"\n' + CAT, "is not a taskkeep task store"),
         (CAT.encode("utf-16"), "is not UTF-8"),
         (jsonl("exit 3"), "ended (exit status: 3) before it said `ready`"),
+        (jsonl("echo Set THE_KEY. >&2; exit 1"), 'before it said `ready`: "Set THE_KEY."'),
         (jsonl("sleep 600", 'ready_timeout = "200ms"'), "did not say `ready` within 200ms"),
         (jsonl(r"echo {\"type\":\"ready\"\,\"protocol\":2}; cat"), "speaks protocol 2"),
     ],

@@ -177,9 +177,14 @@ impl Process {
                 let status = timeout(EXIT_TIME, child.wait()).await.ok().and_then(Result::ok);
                 let how =
                     status.map_or("closed its stdout".into(), |status| format!("ended ({status})"));
-                return Err(format!(
-                    "it {how} before it said `ready`. {expected}; a plain command needs protocol \"text\""
-                ));
+                let has_failed = status.is_some_and(|status| !status.success());
+                let stderr = if has_failed { child.last_words().await } else { String::new() };
+                return Err(match stderr.trim_end().lines().next_back() {
+                    Some(last) => format!("it {how} before it said `ready`: {last:?}"),
+                    None => format!(
+                        "it {how} before it said `ready`. {expected}; a plain command needs protocol \"text\""
+                    ),
+                });
             }
             Err(_) => {
                 return Err(format!(
