@@ -92,7 +92,9 @@ def test_a_store_that_is_not_there_is_not_made(tmp_path, command):
 
 def test_verify_names_each_damaged_task_and_export_saves_the_rest(serve, store, tmp_path):
     server = serve(config=config(top=store.top))
-    sound, garbled, cut, relabeled = (server.send(script(ASK, answer=[COMPLETE])) for _ in range(4))
+    # A long request has a page of the log to itself.
+    asks = (script(ASK, answer=[COMPLETE], padding="x" * 2000) for _ in range(4))
+    sound, garbled, cut, relabeled = map(server.send, asks)
     server.send(answer(cut))
     noisy = server.send(script(["repeat", 2000, NOTE], chunk("right"), COMPLETE))
     wait_for(lambda: server.get(noisy) and store.sql("SELECT count(*) FROM snapshots") == "1")

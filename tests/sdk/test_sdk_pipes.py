@@ -70,12 +70,19 @@ class AgentProcess:
                 self.send({"type": "result", "turn": given["turn"], "request": line.pop("request")})
             if line["type"] == "artifact":
                 line = (line["artifact"]["parts"][0]["text"], line.get("steps"))
+            elif line["type"] == "write":
+                line = (line["text"], line.get("steps"))
             lines.append(line)
         return lines
 
     def assert_serving(self):
         self.send(turn("next", "nothing"))
         assert self.read() == {"turn": "next", "type": "complete"}
+
+
+def kind(line):
+    """A `write` line is short for an `artifact` one."""
+    return "artifact" if line["type"] == "write" else line["type"]
 
 
 def turn(name, text, *parts):
@@ -222,7 +229,7 @@ def test_a_turn_waits_for_a_pong_that_is_behind_a_full_pipe(agent):
     # Once this much input has gone in, the agent has read the turn before it.
     agent.send(PING, turn("u", "mark"), *[cancel("x" * 1000)] * 2000)
     assert agent.marks("marked") == 0
-    assert [agent.read()["type"] for _ in range(4)] == ["artifact", "pong", *["complete"] * 2]
+    assert [kind(agent.read()) for _ in range(4)] == ["artifact", "pong", *["complete"] * 2]
     assert agent.marks("marked") == 1
 
 
@@ -263,7 +270,7 @@ def test_each_of_many_turns_ends_once(agent):
 def test_a_writer_waits_for_a_slow_server(agent):
     agent.send(turn("t", "flood"))
     for read in range(200):
-        assert agent.read()["type"] == "artifact"
+        assert kind(agent.read()) == "artifact"
         assert agent.marks("flooded") < read + 10
         if read == 0:
             # A round trip of this much input gives an unchecked writer time to run far ahead.
@@ -364,7 +371,7 @@ def test_a_cancel_inside_a_step_is_no_error(agent):
 def test_a_refused_save_is_raised_in_the_agent(agent):
     agent.send(turn("t", "save in step"))
     *_, save = lines = [agent.read() for _ in range(3)]
-    assert [line["type"] for line in lines] == ["step_start", "artifact", "checkpoint"]
+    assert [kind(line) for line in lines] == ["step_start", "artifact", "checkpoint"]
     agent.send({"type": "result", "turn": "t", "request": save["request"], "error": "Cannot save"})
     assert agent.read()["type"] == "step_failed"
     agent.send({"type": "result", "turn": "t", "request": agent.read()["request"]})

@@ -250,7 +250,8 @@ impl Client {
         self.declares(REPLAY_EXTENSION)
     }
 
-    pub(crate) fn dedups(&self) -> bool {
+    /// Whether the server takes a message that is sent twice as one.
+    pub fn dedups(&self) -> bool {
         self.declares(DEDUP_EXTENSION)
     }
 

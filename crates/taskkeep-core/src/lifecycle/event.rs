@@ -1,9 +1,6 @@
 //! A task's log: what its clients see. The JSON form of an event is a storage format.
 
-use serde::{
-    Deserialize, Deserializer, Serialize, Serializer,
-    de::{self, value::MapAccessDeserializer},
-};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Metadata, Timestamp,
@@ -14,8 +11,6 @@ use crate::{
     },
     protojson::is_default,
 };
-
-const OUTPUT: &str = "output";
 
 /// One item of a task's log, and one event on the wire. They are numbered from 1.
 ///
@@ -80,81 +75,7 @@ pub struct Chunk {
     pub metadata: Metadata,
 }
 
-impl Serialize for Event {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Chunk(chunk) if let Some(text) = chunk.as_token() => {
-                match &*chunk.artifact.name {
-                    "" => text.serialize(serializer),
-                    _ => [text].serialize(serializer),
-                }
-            }
-            _ => Self::serialize(self, serializer),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Event {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(TokenOrObject)
-    }
-}
-
-struct TokenOrObject;
-
-impl<'de> de::Visitor<'de> for TokenOrObject {
-    type Value = Event;
-
-    fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("an event")
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Event, E> {
-        Ok(Event::Chunk(Chunk::token(text)))
-    }
-
-    fn visit_seq<A: de::SeqAccess<'de>>(self, mut items: A) -> Result<Event, A::Error> {
-        let text: Option<String> = items.next_element()?;
-        Ok(Event::Chunk(Chunk::named_token(
-            text.ok_or_else(|| de::Error::invalid_length(0, &self))?,
-        )))
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Event, A::Error> {
-        Event::deserialize(MapAccessDeserializer::new(map))
-    }
-}
-
 impl Chunk {
-    /// Written text, for the end of the artifact `output`.
-    pub fn token(text: impl Into<String>) -> Self {
-        let artifact = Artifact::new(OUTPUT, Part::text(text));
-        Self { artifact, append: true, written: 1, ..Self::default() }
-    }
-
-    /// Like [`Self::token`], and it gives the artifact its id as a name.
-    pub fn named_token(text: impl Into<String>) -> Self {
-        let mut token = Self::token(text);
-        token.artifact.name = OUTPUT.into();
-        token
-    }
-
-    /// Its text, if one of the two above would make this very chunk of that.
-    fn as_token(&self) -> Option<&str> {
-        let Self { artifact, append: true, last_chunk: false, written: 1, metadata } = self else {
-            return None;
-        };
-        let Artifact { artifact_id, name, description, parts, metadata: about, extensions } =
-            artifact;
-        let [part] = &parts[..] else { return None };
-        let is_bare =
-            [description, &part.filename, &part.media_type].iter().all(|it| it.is_empty())
-                && [metadata, about, &part.metadata].iter().all(|it| it.is_empty())
-                && extensions.is_empty();
-        part.as_text()
-            .filter(|_| is_bare && artifact_id == OUTPUT && ["", OUTPUT].contains(&&**name))
-    }
-
     /// Makes this written text, if text is all that it has.
     #[must_use]
     pub fn as_written(self) -> Self {

@@ -21,6 +21,7 @@ mod memory;
 mod policy;
 mod record;
 mod retry;
+mod token;
 mod turn;
 mod usage;
 mod variable;
@@ -38,6 +39,7 @@ pub use memory::{Edit, Edits, MAX_MEMORY_BYTES, Remembered};
 pub use policy::{OnCrash, Policy};
 pub use record::{Phase, Reason, Record, Scope, StopReason, Summary};
 pub use retry::Retry;
+pub use token::JoinedEvents;
 pub use turn::{
     Act, ActiveTurn, Annotation, FirstAct, Kept, MAX_ACT_BYTES, MAX_ARTIFACTS, MAX_OUTPUT_BYTES,
     MAX_UNREAD, Mailbox, Rewind, Saved, SavedStep, Style, TurnEnd, split_history,

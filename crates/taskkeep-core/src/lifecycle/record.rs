@@ -28,7 +28,8 @@ pub struct Scope {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Record {
     pub(super) summary: Summary,
-    pub(super) progress: Progress,
+    /// Boxed, because a record is moved far more often than it is made.
+    pub(super) progress: Box<Progress>,
 }
 
 /// The part of a record that stores index and list by.
@@ -273,7 +274,7 @@ impl Deref for Record {
 impl Record {
     /// Stands in, in a listing, for a record that cannot be read.
     pub fn damaged(summary: Summary) -> Self {
-        Self { summary, progress: Progress::new(Phase::Damaged) }
+        Self { summary, progress: Progress::new(Phase::Damaged).into() }
     }
 
     /// A record as it was stored: its summary, and what [`Self::encode_progress`] wrote.

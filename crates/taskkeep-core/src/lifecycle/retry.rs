@@ -165,7 +165,7 @@ impl Retry {
         request.reference_task_ids.push(failed.id.clone());
         let (mut record, mut decision) =
             Record::submit(failed.scope.clone(), request, &Default::default(), now);
-        record.progress = inherit(&failed, goes_on, &roster);
+        *record.progress = inherit(&failed, goes_on, &roster);
         let question = take_question(&mut said, &mut record.progress);
         let (chunks, sizes) = rewind.into_contents();
 
@@ -201,7 +201,7 @@ impl Retry {
 
 /// What the new task's record keeps of the failed one's. Its attempts are counted anew.
 fn inherit(failed: &Record, goes_on: bool, roster: &Roster) -> Progress {
-    let was = if goes_on { failed.progress.clone() } else { Progress::new(Phase::Ready) };
+    let was = if goes_on { Progress::clone(&failed.progress) } else { Progress::new(Phase::Ready) };
     let key = if goes_on { failed.idempotency_key() } else { format!("{}-t1", failed.id) };
     let mut turn = was.turn.clone().taken_over(key);
     let ties = Ties {

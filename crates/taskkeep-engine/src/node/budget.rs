@@ -3,8 +3,9 @@
 //! A client's request may hold a share of one pool while it waits for another, so it gives up
 //! after a time. Nothing else waits while it holds one, except for the disk to take its output.
 
-use std::{collections::HashMap, pin::pin, sync::Arc};
+use std::{pin::pin, sync::Arc};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use taskkeep_core::Error;
 use taskkeep_store::metered;

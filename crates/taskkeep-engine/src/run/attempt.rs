@@ -1,13 +1,17 @@
 //! One attempt of one turn: the agent's future, and the acts that come out of it.
 
 use std::{
-    future::pending,
+    future::{pending, poll_fn},
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Either},
+};
 use taskkeep_core::lifecycle::{Act, Cause, Record, StopReason, TurnEnd};
 use tokio::{
     sync::{OwnedSemaphorePermit, mpsc},
@@ -79,11 +83,13 @@ impl Attempt {
             } else {
                 tokio::select! {
                     biased;
-                    returned = AssertUnwindSafe(agent).catch_unwind() => {
-                        self.returned(returned.unwrap_or_else(|payload| Err(panicked(payload))));
-                        continue;
-                    }
-                    Some(act) = self.acts.recv() => return act,
+                    next = act_or_return(&mut self.acts, agent) => match next {
+                        Either::Left(act) => return act,
+                        Either::Right(returned) => {
+                            self.returned(returned);
+                            continue;
+                        }
+                    },
                     () = timed_out => StopReason::Timeout,
                     () = halting.cancelled() => StopReason::Shutdown,
                 }
@@ -130,8 +136,7 @@ impl Attempt {
         self.agent = None;
         self.acts.close();
         let agent = &self.host.spec.name;
-        metrics::histogram!("taskkeep_turn_seconds", "agent" => agent.clone())
-            .record(self.started.elapsed());
+        self.host.timings().turn.record(self.started.elapsed());
         self.ending = Some(result.unwrap_or_else(|error| {
             tracing::error!(task = self.turn.task_id, agent, "the turn failed: {error:#}");
             let reason = "The agent ran into an error. The server's log has the cause.".into();
@@ -158,4 +163,29 @@ impl Attempt {
     pub(super) fn has_returned(&self) -> bool {
         self.agent.is_none()
     }
+}
+
+/// Runs the agent until there is an act, or it returns.
+fn act_or_return(
+    acts: &mut mpsc::UnboundedReceiver<Queued>,
+    agent: &mut BoxFuture<'static, Result<Act, AgentError>>,
+) -> impl Future<Output = Either<Queued, Result<Act, AgentError>>> {
+    poll_fn(move |context| {
+        // First, or an agent that never waits would fill its window before any of it was committed.
+        // With no waker, since what the agent sends next is taken below, in this same poll.
+        if let Poll::Ready(Some(act)) = acts.poll_recv(&mut Context::from_waker(Waker::noop())) {
+            return Poll::Ready(Either::Left(act));
+        }
+        if let Poll::Ready(returned) =
+            AssertUnwindSafe(&mut *agent).catch_unwind().poll_unpin(context)
+        {
+            return Poll::Ready(Either::Right(
+                returned.unwrap_or_else(|payload| Err(panicked(payload))),
+            ));
+        }
+        match acts.poll_recv(context) {
+            Poll::Ready(Some(act)) => Poll::Ready(Either::Left(act)),
+            Poll::Ready(None) | Poll::Pending => Poll::Pending,
+        }
+    })
 }

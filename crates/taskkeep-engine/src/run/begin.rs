@@ -181,8 +181,7 @@ pub(super) async fn claimed(
     };
     let reservation = reservation.filter(|_| record.is_running());
     if reservation.is_some() {
-        metrics::histogram!("taskkeep_queue_wait_seconds", "agent" => host.spec.name.clone())
-            .record(now.since(since));
+        host.timings().queue_wait.record(now.since(since));
     }
     let mut runner = Runner::new(host, ActiveTurn::new(record, decision, policy), fence, feed);
     // Stored before the agent starts, because a plain command must never run twice.
@@ -223,8 +222,7 @@ fn submit(
     if starts {
         let started = record.start(&host.spec.card.version, &policy, now);
         decision.extend(started.expect("a new task can start"));
-        metrics::histogram!("taskkeep_queue_wait_seconds", "agent" => host.spec.name.clone())
-            .record(0.0);
+        host.timings().queue_wait.record(0.0);
     } else if record.phase() == Phase::Ready && host.spec.executor.is_broken() {
         decision.extend(record.apply(Command::Delay, &policy, now).expect("a new task is queued"));
     }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
+use metrics::Histogram;
 use taskkeep_store::Lane;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -18,6 +19,13 @@ pub(crate) struct Host {
     /// Canceled when a reload replaces it or the engine closes. Its running turns go on.
     pub(crate) retired: CancellationToken,
     successor: OnceLock<Arc<Host>>,
+    timings: OnceLock<Timings>,
+}
+
+/// Kept, since looking a metric up costs more than recording it.
+pub(super) struct Timings {
+    pub(super) queue_wait: Histogram,
+    pub(super) turn: Histogram,
 }
 
 /// The hosts that take turns now.
@@ -35,8 +43,16 @@ impl Host {
     pub(crate) fn new(node: Arc<Node>, spec: AgentSpec) -> Arc<Self> {
         let (seats, retired) =
             (Seats::new(spec.slots, spec.executor.clone()), node.closing.child_token());
-        let (lanes, successor) = Default::default();
-        Arc::new(Self { node, spec, seats, lanes, retired, successor })
+        let (lanes, successor, timings) = Default::default();
+        Arc::new(Self { node, spec, seats, lanes, retired, successor, timings })
+    }
+
+    pub(super) fn timings(&self) -> &Timings {
+        let of = |name| metrics::histogram!(name, "agent" => self.spec.name.clone());
+        self.timings.get_or_init(|| Timings {
+            queue_wait: of("taskkeep_queue_wait_seconds"),
+            turn: of("taskkeep_turn_seconds"),
+        })
     }
 
     /// Notified when there may be something new to claim. A turn that outlasts a reload wakes

@@ -30,6 +30,9 @@ use crate::{
     node::Feed,
 };
 
+/// A stream that has this many events to send is worth waking a thread for.
+const EVENTS_FOR_A_THREAD: usize = 32;
+
 pub(super) struct Runner {
     pub(super) host: Arc<Host>,
     pub(super) turn: ActiveTurn,
@@ -109,7 +112,8 @@ impl Runner {
                     in_flight = None;
                     match committed {
                         Committed::Stored(change) => {
-                            (self.fence, crashed) = (self.fence.advanced(), has_crashed(&change));
+                            self.stored(&change);
+                            crashed = has_crashed(&change);
                             attempt.span.iter().for_each(|span| span.note(&change.entries));
                             std::mem::take(&mut its_acks).send(&attempt.turn);
                         }
@@ -188,8 +192,20 @@ impl Runner {
     /// Commits what has been decided, and waits. False if the task is no longer this runner's.
     pub(super) async fn flush(&mut self) -> bool {
         let Some(commit) = self.commit() else { return true };
+        let Committed::Stored(change) = commit.await else { return false };
+        self.stored(&change);
+        true
+    }
+
+    /// Not part of the commit's future, where it would wake this runner as one of the task's followers.
+    fn stored(&mut self, change: &Change) {
+        announce(&self.host.node, Some(&self.host), change, self.fence);
         self.fence = self.fence.advanced();
-        matches!(commit.await, Committed::Stored(_))
+        if change.events.len() >= EVENTS_FOR_A_THREAD {
+            // Tokio keeps the last task that was woken for this thread, where a stream would take
+            // turns with its agent. A later one takes that place, and frees it for another thread.
+            tokio::spawn(async {});
+        }
     }
 
     fn commit(&mut self) -> Option<BoxFuture<'static, Committed>> {
@@ -241,10 +257,7 @@ async fn commit(host: Arc<Host>, fence: Fence, change: Arc<Change>, blobs: Vec<B
         node.store.advance(fence, change.clone()).await
     };
     match node.persist(write).await {
-        Ok(Advanced::Stored) => {
-            announce(node, Some(&host), &change, fence);
-            Committed::Stored(change)
-        }
+        Ok(Advanced::Stored) => Committed::Stored(change),
         Ok(Advanced::InboxUnread) => {
             let Change { record, .. } = &*change;
             let missing =

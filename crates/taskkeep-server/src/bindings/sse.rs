@@ -96,7 +96,9 @@ impl<F: Framing> Open<F> {
                 let end = move || end_frame(out, item, &framing);
                 return Some(Box::pin(body::sized(weight, end)).await);
             }
-            out.reserve(OVERHEAD + weight);
+            // A frame that has several events is likely to fill up.
+            let is_filling = out.len() > 8 * OVERHEAD;
+            out.reserve(OVERHEAD + if is_filling { FRAME_BYTES - out.len() } else { weight });
             write(&mut out, item, &self.framing);
             match self.events.next().now_or_never().flatten() {
                 Some(next) => item = next,

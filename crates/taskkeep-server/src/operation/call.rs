@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::http::{HeaderValue, request::Parts};
+use axum::http::{HeaderName, HeaderValue, request::Parts};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use serde_json::{Value, json};
@@ -97,7 +97,7 @@ impl<'a> Call<'a> {
             owner: self.identity.owner.clone(),
             operator: None,
             extensions: extensions(self.request).map(Into::into).collect(),
-            traceparent: self.header("traceparent").map(Into::into),
+            traceparent: self.traceparent().map(Into::into),
             tracestate: self.tracestate(),
             webhook_format: (version == Version::V0_3).then_some(LEGACY_VERSION),
             text_form: match version {
@@ -252,13 +252,14 @@ impl<'a> Call<'a> {
         Ok(receipt.sign(self.server.engine.keys().signing()))
     }
 
-    fn header(&self, name: &'static str) -> Option<&str> {
-        self.request.headers.get(name)?.to_str().ok()
+    fn traceparent(&self) -> Option<&str> {
+        static NAME: HeaderName = HeaderName::from_static("traceparent");
+        self.request.headers.get(&NAME)?.to_str().ok()
     }
 
     /// It may come as several headers, and means nothing without a `traceparent`.
     fn tracestate(&self) -> Option<String> {
-        self.header("traceparent")?;
+        self.traceparent()?;
         let values = self.request.headers.get_all("tracestate").iter();
         let values: Vec<_> = values.filter_map(|value| value.to_str().ok()).collect();
         Some(values.join(",")).filter(|state| !state.is_empty())

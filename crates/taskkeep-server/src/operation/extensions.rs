@@ -1,15 +1,18 @@
 //! The A2A extensions that a request asks for.
 
 use axum::{
-    http::{HeaderValue, request::Parts},
+    http::{HeaderName, HeaderValue, request::Parts},
     response::Response,
 };
 use taskkeep_engine::Service;
 
+static HEADERS: [HeaderName; 2] =
+    [HeaderName::from_static("a2a-extensions"), HeaderName::from_static("x-a2a-extensions")];
+
 /// The URIs that the client asks for, under the header's name in 1.0 or in 0.3.
 pub(super) fn extensions(request: &Parts) -> impl Iterator<Item = &str> {
-    ["a2a-extensions", "x-a2a-extensions"]
-        .into_iter()
+    HEADERS
+        .iter()
         .flat_map(|name| request.headers.get_all(name))
         .flat_map(|list| list.to_str().unwrap_or_default().split(','))
         .map(str::trim)
@@ -25,7 +28,7 @@ pub(crate) fn confirm_extensions(service: &Service, request: &Parts, response: &
     if !active.is_empty()
         && let Ok(list) = HeaderValue::from_str(&active.join(", "))
     {
-        for name in ["a2a-extensions", "x-a2a-extensions"] {
+        for name in &HEADERS {
             if request.headers.contains_key(name) {
                 response.headers_mut().insert(name, list.clone());
             }

@@ -50,8 +50,8 @@ pub async fn fold(reads: &dyn Reads, id: &str, query: LogQuery) -> Result<Option
     };
     let mut fold = Fold::new(task);
     fold.written = written;
-    while let Some(events) = log.next_page().await? {
-        for (_, event) in events {
+    while let Some(events) = log.next_to_fold().await? {
+        for event in events {
             fold.apply(event);
             let task = fold.task();
             said.resize(task.history.len(), task.status.timestamp.unwrap_or_default());

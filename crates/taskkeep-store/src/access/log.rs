@@ -2,10 +2,20 @@
 
 use std::collections::VecDeque;
 
-use taskkeep_core::lifecycle::{Event, Record};
+use taskkeep_core::{
+    blob::Stored,
+    lifecycle::{Event, JoinedEvents, Record},
+};
 
-use super::content::{decode, read_body};
-use crate::{LogQuery, Page, Reads, Result, Snapshot, Start, StoreError, format::Address};
+use super::{
+    content::{decode, read_body},
+    meter::charge,
+};
+use crate::{
+    LogQuery, Page, Reads, Result, Snapshot, Start, StoreError, format::Address, offload::sized,
+};
+
+const EVENTS_IN_A_BATCH: usize = 2048;
 
 /// Reads a stretch of a log, a page at a time. It ends where the log did when it was opened.
 pub struct LogReader<'a> {
@@ -52,6 +62,32 @@ impl<'a> LogReader<'a> {
 
     /// The events of the next page, each with its number. `None` at the stretch's end.
     pub async fn next_page(&mut self) -> Result<Option<Vec<(u64, Event)>>> {
+        let Some((last, json)) = self.next_json().await? else { return Ok(None) };
+        let events: Vec<Event> = decode(json).await?;
+        // A token is far larger as an event than its text tells.
+        charge(size_of_val(&events[..])).await;
+        self.numbered(last, events).map(Some)
+    }
+
+    /// Like [`Self::next_page`], for a fold, which may have a run of tokens as one.
+    pub(super) async fn next_to_fold(&mut self) -> Result<Option<Vec<Event>>> {
+        let Some((last, mut json)) = self.next_json().await? else { return Ok(None) };
+        if self.query.artifacts && last <= self.end() {
+            let (joined, bytes) = sized(json.len(), || (Stored::decode(&json), json)).await;
+            let JoinedEvents { events, count } = joined?;
+            if self.seen + count == last {
+                self.seen = last;
+                return Ok(Some(events));
+            }
+            // Some of the page is from before the stretch.
+            json = bytes;
+        }
+        let events = self.numbered(last, decode(json).await?)?;
+        Ok(Some(events.into_iter().map(|(_, event)| event).collect()))
+    }
+
+    /// The next page's last number, and its events.
+    async fn next_json(&mut self) -> Result<Option<(u64, Vec<u8>)>> {
         if self.pages.is_empty() && self.more {
             let query = LogQuery { start: Start::After(self.seen), ..self.query.clone() };
             let reading =
@@ -64,7 +100,11 @@ impl<'a> LogReader<'a> {
         let address = Address::Page { task: &self.record.id, last, only_chunks };
         let json = read_body(self.reads, address, value).await?;
         self.bytes += json.len();
-        let events: Vec<Event> = decode(json).await?;
+        Ok(Some((last, json)))
+    }
+
+    /// Those of a page's events that are wanted.
+    fn numbered(&mut self, last: u64, events: Vec<Event>) -> Result<Vec<(u64, Event)>> {
         let first = (last + 1).saturating_sub(events.len() as u64);
         let (seen, end, artifacts) = (self.seen, self.end(), self.query.artifacts);
         // A read with no artifacts skips pages, so only a full one can tell that a page is lost.
@@ -78,13 +118,13 @@ impl<'a> LogReader<'a> {
         let is_wanted = |(seq, event): &(u64, Event)| {
             (seen + 1..=end).contains(seq) && (artifacts || !matches!(event, Event::Chunk(_)))
         };
-        Ok(Some((first..).zip(events).filter(is_wanted).collect()))
+        Ok((first..).zip(events).filter(is_wanted).collect())
     }
 
-    /// The events of all pages that one read of the store gives: a few hundred kilobytes of them.
+    /// The events of the pages that one read of the store gives: a few hundred kilobytes of them at most.
     pub async fn next_batch(&mut self) -> Result<Vec<(u64, Event)>> {
         let mut events = self.next_page().await?.unwrap_or_default();
-        while !self.pages.is_empty() {
+        while !self.pages.is_empty() && events.len() < EVENTS_IN_A_BATCH {
             events.extend(self.next_page().await?.into_iter().flatten());
         }
         Ok(events)

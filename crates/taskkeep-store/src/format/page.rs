@@ -12,6 +12,7 @@ use super::{Address, Encoder, Value};
 
 /// A page is closed once it is this large, so that a slow reader holds little at a time.
 const PAGE_BYTES: usize = 64 << 10;
+const PAGE_EVENTS: usize = 512;
 /// Pages that have other events than chunks are joined up to this size.
 const MIXED_BYTES: usize = 1800;
 
@@ -81,7 +82,8 @@ impl Page {
             json.push(if json.is_empty() { b'[' } else { b',' });
             blobs.extend(Stored::encode_into(&mut json, event));
             only_chunks &= matches!(event, Event::Chunk(_));
-            if json.len() >= PAGE_BYTES || position + 1 == events.len() {
+            let (count, is_last) = (position + 1, position + 1 == events.len());
+            if json.len() >= PAGE_BYTES || count % PAGE_EVENTS == 0 || is_last {
                 json.push(b']');
                 let (bytes, blobs) = (std::mem::take(&mut json).into(), std::mem::take(&mut blobs));
                 let last = first + position as u64;
@@ -98,11 +100,12 @@ impl Page {
     pub(crate) fn join(task: &str, pages: Vec<Self>) -> Vec<Self> {
         let (mut joined, mut pages) = (Vec::new(), pages.into_iter().peekable());
         while let Some(mut page) = pages.next() {
+            let furthest = page.last + PAGE_EVENTS as u64;
             let fits = |page: &Self, next: &Self| {
                 // A read with no artifacts can skip only a page of nothing but chunks.
                 let limit =
                     if page.only_chunks && next.only_chunks { PAGE_BYTES } else { MIXED_BYTES };
-                page.value.bytes.len() + next.value.bytes.len() <= limit
+                page.value.bytes.len() + next.value.bytes.len() <= limit && next.last <= furthest
             };
             if pages.peek().is_some_and(|next| fits(&page, next)) {
                 let length = Address::trusted_body(&page.value.bytes).len();

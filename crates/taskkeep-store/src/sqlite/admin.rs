@@ -248,7 +248,9 @@ impl Admin for SqliteAdmin {
     }
 
     async fn totals(&self) -> Result<Vec<Tally>> {
-        self.view(|db| search::tallies(db, None, true)).await
+        // Metrics must come while the disk stalls, even if they are two seconds behind.
+        let _ = tokio::time::timeout(Duration::from_secs(2), self.readers.stuck_writer(None)).await;
+        self.run(|db| search::tallies(db, None, true)).await
     }
 
     async fn search(&self, search: Search) -> Result<Vec<Record>> {
@@ -256,7 +258,7 @@ impl Admin for SqliteAdmin {
     }
 
     async fn records(&self, ids: Vec<String>) -> Result<Vec<Record>> {
-        self.run(move |db| search::records(db, &ids)).await
+        self.view(move |db| search::records(db, &ids)).await
     }
 
     async fn latest_exchanges(&self, search: Search, before: i64) -> Result<Vec<ScannedExchange>> {

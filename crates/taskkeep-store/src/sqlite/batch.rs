@@ -111,6 +111,12 @@ impl Batch {
         }
     }
 
+    /// Applies the tasks that are due. `is_quiet` if the open transaction has nothing else to do.
+    pub(super) fn apply_round(&mut self, is_quiet: bool) -> Result<()> {
+        let round = self.journal.round(is_quiet);
+        if round.is_empty() { Ok(()) } else { self.apply(Which::Round(&round)) }
+    }
+
     /// A task that the tables refuse, as they would on a damaged page, goes back into the journal.
     /// It can be read from there, and holds up no other.
     fn apply_alone(&mut self, pending: Pending) -> Result<()> {

@@ -7,7 +7,11 @@ use std::{
     io,
     os::unix::fs::MetadataExt,
     path::Path,
-    sync::{Arc, mpsc},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc,
+    },
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -21,9 +25,13 @@ use crate::{Result, StoreError};
 const PAUSE: Duration = Duration::from_millis(10);
 /// Each copy costs two syncs, and a commit may have to wait behind one.
 const PAGES_IN_A_COPY: i64 = 1000;
+/// How long the WAL gets before it starts over.
+const PAGES_IN_A_LAP: i64 = 3000;
 
 pub(super) struct Checkpointer {
     commits: Option<mpsc::SyncSender<()>>,
+    /// Set when the WAL is long, and nearly all of it has just been copied.
+    may_start_over: Arc<AtomicBool>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -32,6 +40,8 @@ impl Checkpointer {
         let failed = |error: io::Error| StoreError::Open(error.to_string());
         let (db, file) = (open::connect(path)?, never_closed(path).map_err(failed)?);
         let (commits, committed) = mpsc::sync_channel(1);
+        let may_start_over = Arc::new(AtomicBool::new(false));
+        let is_nearly_copied = may_start_over.clone();
         let thread = thread::Builder::new().name("store-wal".into()).spawn(move || {
             let mut is_failing = false;
             while committed.recv().is_ok() {
@@ -39,11 +49,12 @@ impl Checkpointer {
                     // SQLite syncs the file only when a checkpoint reaches the end of the WAL, and
                     // under load only the writer's own does. Syncing here leaves little for that
                     // one, which tasks wait for.
-                    Ok(true) => {
+                    Ok(Some(pages)) => {
                         is_failing = false;
                         if let Err(error) = file.sync_data() {
                             return keep_the_wal(db, &breakdown, &error);
                         }
+                        is_nearly_copied.store(pages >= PAGES_IN_A_LAP, Relaxed);
                     }
                     Err(error)
                         if error.sqlite_error().is_some_and(|it| {
@@ -56,28 +67,34 @@ impl Checkpointer {
                     Err(error) if !std::mem::replace(&mut is_failing, true) => {
                         tracing::warn!("cannot copy the WAL into the store's file: {error}");
                     }
-                    Ok(false) | Err(_) => {}
+                    Ok(None) | Err(_) => {}
                 }
                 thread::sleep(PAUSE);
             }
         });
-        Ok(Self { commits: Some(commits), thread: Some(thread.map_err(failed)?) })
+        Ok(Self { commits: Some(commits), may_start_over, thread: Some(thread.map_err(failed)?) })
     }
 
-    pub(super) fn note_commit(&self) {
+    /// Under steady writes the thread never reaches the end of the WAL, which then only grows, and a
+    /// file that grows is slower to sync. So the writer, whose connection `db` is, copies the last few pages.
+    pub(super) fn note_commit(&self, db: &Connection) {
+        if self.may_start_over.swap(false, Relaxed) {
+            // A fault here is met again by the thread, whose descriptor is told of a failed sync too.
+            let _ = db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()));
+        }
         let _ = self.commits.as_ref().map(|commits| commits.try_send(()));
     }
 }
 
-/// Copies the WAL if it is long enough, and says whether it did.
-fn copy(db: &Connection) -> rusqlite::Result<bool> {
+/// Copies the WAL if it is long enough, and then says how many pages it has.
+fn copy(db: &Connection) -> rusqlite::Result<Option<i64>> {
     let (_busy, written, copied): (bool, i64, i64) =
         db.query_row("PRAGMA wal_checkpoint(NOOP)", [], |row| row.try_into())?;
     let is_due = written - copied >= PAGES_IN_A_COPY;
     if is_due {
         db.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))?;
     }
-    Ok(is_due)
+    Ok(is_due.then_some(written))
 }
 
 /// Linux reports a failed sync once, and may then drop the pages. So the WAL has the only good

@@ -41,6 +41,8 @@ use crate::{Change, ExchangeRow, Result, Snapshot, format::Holder, interface::*}
 const READERS: usize = 4;
 /// A turn's first writes never wait for company, since its ending would wait behind them.
 const WRITES_BEFORE_PACING: i64 = 8;
+/// More chunks than this are company enough for each other.
+const FEW_CHUNKS: usize = 16;
 
 /// A store in one file, for one server.
 pub struct SqliteStore {
@@ -127,7 +129,9 @@ impl Tasks for SqliteStore {
     }
 
     async fn advance(&self, fence: Fence, change: Arc<Change>) -> Result<Advanced> {
-        let is_streaming = fence.writes >= WRITES_BEFORE_PACING && change.is_only_output();
+        let is_streaming = fence.writes >= WRITES_BEFORE_PACING
+            && change.events.len() <= FEW_CHUNKS
+            && change.is_only_output();
         self.writer
             .run_paced(is_streaming, move |batch| tasks::advance(batch, fence, &change))
             .await

@@ -167,10 +167,9 @@ fn schema_version(db: &Connection, path: &Path) -> Result<usize> {
 }
 
 fn tune(db: &Connection) -> rusqlite::Result<()> {
-    // Pages are small, because a commit writes about seven whole ones however little it changes.
+    // Pages are small, because a commit writes several whole ones however little it changes.
     // The cache is small, because SQLite walks all of it after a commit that has split pages.
-    // Under steady writes the checkpointer never reaches the end of the WAL. The writer then does
-    // the rest itself, every 20,000 pages, which lets the WAL start over.
+    // If the checkpointer falls 20,000 pages behind, the writer copies the WAL itself.
     db.execute_batch(
         "PRAGMA page_size = 2048;
          PRAGMA journal_mode = WAL;

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use rusqlite::{Connection, OptionalExtension, params, params_from_iter};
+use rusqlite::{Connection, OptionalExtension, Row, params, params_from_iter};
 use taskkeep_core::model::TaskState;
 
 use super::{
@@ -37,17 +37,18 @@ pub(super) struct Before {
 impl Before {
     pub(super) fn read(db: &Connection, id: &str) -> Result<Option<Self>> {
         let select = "SELECT key, state, late, inbox, epoch, writes, due FROM tasks WHERE id = ?1";
-        let found: Option<(i64, i64, bool, i64, i64, i64, Option<i64>)> =
-            db.prepare_cached(select)?.query_row([id], |row| row.try_into()).optional()?;
-        Ok(found.map(|(key, state, is_late, inbox, epoch, writes, due)| Self {
-            key,
-            state,
-            is_late,
-            inbox: inbox as u64,
-            fence: Fence { epoch, writes },
-            is_held: due.is_none_or(|due| due == LEASED),
-            is_new: false,
-        }))
+        let decode = |row: &Row| {
+            Ok(Self {
+                key: row.get(0)?,
+                state: row.get(1)?,
+                is_late: row.get(2)?,
+                inbox: row.get::<_, i64>(3)? as u64,
+                fence: Fence { epoch: row.get(4)?, writes: row.get(5)? },
+                is_held: row.get::<_, Option<i64>>(6)?.is_none_or(|due| due == LEASED),
+                is_new: false,
+            })
+        };
+        Ok(db.prepare_cached(select)?.query_row([id], decode).optional()?)
     }
 
     fn has_ended(&self) -> bool {
@@ -83,7 +84,7 @@ pub(super) fn insert(
     static INSERT: LazyLock<String> = LazyLock::new(|| {
         let cells = "?, ".repeat(COLUMN_COUNT);
         format!(
-            "INSERT OR FAIL INTO tasks ({COLUMNS}, key, lane, due, late, writes, epoch) VALUES ({cells}?, ?, ?, ?, ?, 0)"
+            "INSERT OR FAIL INTO tasks ({COLUMNS}, key, lane, due, late, inbox, writes, epoch) VALUES ({cells}?, ?, ?, ?, ?, ?, 0)"
         )
     });
     let (record, key, (lane, due)) =
@@ -97,7 +98,7 @@ pub(super) fn insert(
             )?
             .exists([&record.context, &record.scope.owner, &record.scope.agent])?;
     let cells: Vec<_> = row::cells(record).collect();
-    let rest = params![key, lane, due, is_late, fence.writes];
+    let rest = params![key, lane, due, is_late, change.posts.len() as i64, fence.writes];
     let values = cells.iter().map(|cell| cell as _).chain(rest.iter().copied());
     batch.db.prepare_cached(&INSERT)?.execute(params_from_iter(values))?;
     write_entries(&batch.db, key, entry_pages)?;

@@ -192,7 +192,7 @@ impl Committer {
             let may_erase = self.erasing_failed.is_none_or(|at| at.elapsed() > RETRY_ERASING);
             if until_round == Some(Duration::ZERO) {
                 let started = Instant::now();
-                match self.chore(|batch| batch.apply(Which::Oldest)) {
+                match self.chore(|batch| batch.apply_round(true)) {
                     Ok(()) => self.batch.journal.note_success_since(started),
                     Err(error) => self.batch.journal.note_failure(&error),
                 }
@@ -241,6 +241,10 @@ impl Committer {
         let (started, batch) = (Instant::now(), &mut self.batch);
         let room = if and_queued { MAX_JOBS_IN_A_COMMIT - jobs.len() } else { 0 };
         batch.failure = self.breakdown.cause().or_else(|| batch.begin().err());
+        if and_queued && batch.failure.is_none() {
+            // A failure here is the commit's.
+            let _ = batch.apply_round(false);
+        }
         let replies: Vec<Reply> = (jobs.into_iter())
             .chain(self.queue.try_iter().take(room).map(|job| job.work))
             .map(|work| match batch.failure.clone() {
@@ -253,6 +257,6 @@ impl Committer {
         for reply in replies {
             reply(batch, &committed);
         }
-        self.checkpointer.note_commit();
+        self.checkpointer.note_commit(&batch.db);
     }
 }

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import traceback
+from functools import cached_property
 from typing import Any, Literal, cast
 
 from ._content import encode
@@ -182,6 +183,10 @@ class _Link:
         self._request_ids = itertools.count(1)
         self._burst_ends = 0.0
 
+    @cached_property
+    def _token_opening(self) -> bytes:
+        return b'{"turn":%b,"type":"write","text":' % encode(self._turn)
+
     def require_running(self) -> None:
         if self.stop_reason:
             raise asyncio.CancelledError
@@ -231,7 +236,11 @@ class _Link:
             pending.cancel()
 
     def _put(self, line: Line) -> None:
-        self._writer.put(encode({"turn": self._turn, **line}))
+        if line["type"] == "write" and len(line) == 2:
+            # A bare string is encoded several times as fast as an object is.
+            self._writer.put(self._token_opening + encode(line["text"]) + b"}")
+        else:
+            self._writer.put(encode({"turn": self._turn, **line}))
 
 
 class _Reader(asyncio.Protocol):

@@ -26,7 +26,7 @@ impl Record {
             updated: now,
             seq: 0,
         };
-        let progress = Progress::new(Phase::Ready);
+        let progress = Box::new(Progress::new(Phase::Ready));
         let (mut record, mut decision) = (Self { summary, progress }, Decision::default());
         let mut task = Transition { record: &mut record, decision: &mut decision, now };
         task.event(Event::Submitted { at: now, message });

@@ -168,7 +168,10 @@ impl Output {
             return refuse(format!("The task's artifacts passed the limit of {limit} MiB."));
         }
         self.total = self.total - old_size + size;
-        self.sizes.insert(id.clone(), size);
+        match self.sizes.get_mut(id) {
+            Some(known) => *known = size,
+            None => drop(self.sizes.insert(id.clone(), size)),
+        }
         let earlier = self.stale.remove(id).and_then(|earlier| earlier.content);
         before.extend(earlier.filter(|_| chunk.append).into_iter().flat_map(Chunk::split));
         Ok(chunk)

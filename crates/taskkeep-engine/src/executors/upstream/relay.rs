@@ -195,14 +195,14 @@ impl<'a> Relay<'a> {
 
     async fn start(&mut self, client: &Client) -> Result<Outcome, AgentError> {
         let draft = translate::draft(&self.upstream.name, &self.turn, client).await?;
-        match self.send(client.send(draft)).await {
+        match self.send(client, client.send(draft)).await {
             // An agent may insist on choosing context ids itself. A refusal is safe to follow up.
             Err(error)
                 if self.link.upstream_task_id.is_none()
                     && kind_of(&error) == Some(ErrorKind::InvalidParams) =>
             {
                 let draft = translate::draft(&self.upstream.name, &self.turn, client).await?;
-                self.send(client.send(draft.in_context(""))).await
+                self.send(client, client.send(draft.in_context(""))).await
             }
             outcome => outcome,
         }
@@ -214,14 +214,15 @@ impl<'a> Relay<'a> {
             Some(credential) => pause.authorize(&credential.0),
             None => pause.answer(translate::draft(&self.upstream.name, &self.turn, client).await?),
         };
-        self.send(run).await
+        self.send(client, run).await
     }
 
-    async fn send(&mut self, run: Run) -> Result<Outcome, AgentError> {
+    async fn send(&mut self, client: &Client, run: Run) -> Result<Outcome, AgentError> {
         if self.may_have_sent {
             return self.follow(run.maybe_sent()).await;
         }
-        if self.has_task() {
+        // A first message can simply be sent again, to an upstream that knows it for the same.
+        if self.has_task() && (self.answering.is_some() || !client.dedups()) {
             self.turn.save(&self.link).await?;
         }
         self.follow(run).await

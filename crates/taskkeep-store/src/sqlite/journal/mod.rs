@@ -9,6 +9,7 @@
 
 mod encoding;
 mod pending;
+mod rounds;
 
 use std::{
     collections::BTreeMap,
@@ -22,21 +23,16 @@ use rusqlite::{Connection, params};
 pub(super) use self::pending::{Birth, Ledger, Pending, Tail};
 use crate::{RequestKey, Result, StoreError, format::row::Cells};
 
-/// How many tasks are applied in one commit. Everyone waits for that, so it is kept short.
-const TASKS_IN_A_ROUND: usize = 128;
-/// The longest that a change stays pending.
-const MAX_AGE: Duration = Duration::from_secs(2);
-/// How soon tasks that have stopped running are applied, once nothing is being written.
+/// How long nothing must have been written, for a round to get a commit of its own.
 const QUIET: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(1);
-/// With this much pending a round is due, and with twice as much the journal takes no more.
-const DUE_BYTES: usize = 4 << 20;
 
 /// Which tasks to apply.
 #[derive(Clone, Copy)]
 pub(super) enum Which<'a> {
     All,
-    Oldest,
+    /// Those with these numbers, which rise.
+    Round(&'a [u64]),
     /// Those that the tables do not have yet.
     New,
     Task(&'a str),
@@ -54,6 +50,8 @@ pub(super) struct Journal {
     requests: HashSet<RequestKey>,
     next_task: u64,
     next_row: i64,
+    /// The bytes of all its rows so far.
+    written: u64,
     is_full: bool,
     failed: Option<Instant>,
 }
@@ -75,6 +73,7 @@ impl Journal {
             next_task: 0,
             // Rows rise across restarts too, for whoever waits for them to be applied.
             next_row: UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64,
+            written: 0,
             is_full: false,
             failed: None,
         }
@@ -132,16 +131,17 @@ impl Journal {
             }
             other => other,
         };
-        let is_wanted = |pending: &Pending| match which {
-            Which::All | Which::Oldest => true,
+        let is_wanted = |task: &u64, pending: &Pending| match which {
+            Which::All => true,
+            Which::Round(tasks) => tasks.binary_search(task).is_ok(),
             Which::New => pending.birth.is_some(),
             Which::Task(id) => pending.record.id == id,
         };
-        let limit = if matches!(which, Which::Oldest) { TASKS_IN_A_ROUND } else { usize::MAX };
         let mut taken: BTreeMap<u64, Pending> = (ledger.tasks.iter())
-            .filter(|(task, listed)| is_wanted(&listed.pending) && !self.applied.contains(task))
+            .filter(|(task, listed)| {
+                is_wanted(task, &listed.pending) && !self.applied.contains(task)
+            })
             .map(|(task, listed)| (*task, listed.pending.clone()))
-            .take(limit)
             .collect();
         let (trims, applied) = (!taken.is_empty(), &mut self.applied);
         applied.extend(taken.keys());
@@ -152,7 +152,7 @@ impl Journal {
         for staged in std::mem::take(&mut self.staged) {
             if let Some(earlier) = taken.get_mut(&staged.task) {
                 earlier.add(staged.pending);
-            } else if staged.is_first && is_wanted(&staged.pending) {
+            } else if staged.is_first && is_wanted(&staged.task, &staged.pending) {
                 staged.pending.request().inspect(|request| _ = self.requests.remove(request));
                 taken.insert(staged.task, staged.pending);
             } else {
@@ -174,6 +174,7 @@ impl Journal {
             let row = encoding::encode(self.next_row, &self.applied, &self.staged);
             db.prepare_cached("INSERT OR FAIL INTO journal VALUES (?1, ?2)")?
                 .execute(params![self.next_row, row])?;
+            self.written += row.len() as u64;
         }
         Ok(())
     }
@@ -188,9 +189,9 @@ impl Journal {
         }
         for Staged { task, pending, .. } in self.staged.drain(..) {
             self.requests.extend(pending.request());
-            ledger.add(task, pending, self.next_row);
+            ledger.add(task, pending, self.next_row, self.written);
         }
-        self.is_full = ledger.bytes >= 2 * DUE_BYTES;
+        self.is_full = ledger.is_full();
         drop(ledger);
     }
 
@@ -201,19 +202,23 @@ impl Journal {
         self.requests = ledger.tasks.values().filter_map(|it| it.pending.request()).collect();
     }
 
-    /// When the oldest tasks are to be applied, if nothing is written after `last_write`.
+    /// The tasks for a commit that begins now to apply. `is_quiet` if it has nothing else to do.
+    pub(super) fn round(&self, is_quiet: bool) -> Vec<u64> {
+        let ledger = self.ledger.lock();
+        match self.has_failed() {
+            true => ledger.tasks.keys().copied().filter(|_| is_quiet).collect(),
+            false => ledger.round(self.written, is_quiet),
+        }
+    }
+
+    /// When a round gets a commit of its own, if nothing is written after `last_write`.
     pub(super) fn next_round(&self, last_write: Instant) -> Option<Instant> {
         if let Some(failed) = self.failed {
             return Some(failed + RETRY);
         }
-        let ledger = self.ledger.lock();
-        let overdue = ledger.tasks.values().next()?.since + MAX_AGE;
-        Some(match ledger.stopped {
-            _ if ledger.bytes >= DUE_BYTES => last_write,
-            0 => overdue,
-            1..TASKS_IN_A_ROUND => overdue.min(last_write + QUIET),
-            _ => last_write,
-        })
+        let (ledger, quiet) = (self.ledger.lock(), last_write + QUIET);
+        let overdue = ledger.overdue_at()?;
+        Some(if ledger.stopped > 0 { quiet } else { quiet.max(overdue) })
     }
 
     pub(super) fn has_failed(&self) -> bool {

@@ -123,6 +123,8 @@ pub(in crate::sqlite) struct Listing {
 pub(super) struct Listed {
     pub(super) pending: Pending,
     pub(super) first_row: i64,
+    /// The bytes of the journal's rows up to that one.
+    pub(super) written_before: u64,
     pub(super) since: Instant,
 }
 
@@ -162,7 +164,7 @@ impl Listing {
         Some((task, &self.tasks.get(&task)?.pending))
     }
 
-    pub(super) fn add(&mut self, task: u64, pending: Pending, row: i64) {
+    pub(super) fn add(&mut self, task: u64, pending: Pending, first_row: i64, written_before: u64) {
         self.bytes += pending.bytes;
         // Only a running task is written to, so it had not stopped before.
         self.stopped += usize::from(!pending.record.is_running());
@@ -170,7 +172,10 @@ impl Listing {
             Some(listed) => listed.pending.add(pending),
             None => {
                 self.numbers.insert(pending.record.id.clone(), task);
-                self.tasks.insert(task, Listed { pending, first_row: row, since: Instant::now() });
+                self.tasks.insert(
+                    task,
+                    Listed { pending, first_row, written_before, since: Instant::now() },
+                );
             }
         }
     }
