@@ -38,7 +38,6 @@ pub(crate) use self::open::open_existing;
 use self::{breakdown::Breakdown, checkpointer::Checkpointer, readers::Readers, writer::Writer};
 use crate::{Change, ExchangeRow, Result, Snapshot, format::Holder, interface::*};
 
-const READERS: usize = 4;
 /// A turn's first writes never wait for company, since its ending would wait behind them.
 const WRITES_BEFORE_PACING: i64 = 8;
 /// More chunks than this are company enough for each other.
@@ -66,7 +65,9 @@ impl SqliteStore {
         let checkpointer = Checkpointer::start(&path, breakdown.clone())?;
         let writer = Writer::start(db, lock, checkpointer, breakdown.clone(), wakes.clone())?;
         let writer = Arc::new(writer);
-        let readers = Arc::new(Readers::start(&path, READERS, Some(writer.clone()))?);
+        // With more readers than cores, each would have fewer reads to share a transaction.
+        let count = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+        let readers = Arc::new(Readers::start(&path, count, Some(writer.clone()))?);
         let admin = SqliteAdmin::with_readers(&path, readers.clone())?;
         Ok(Self {
             readers,

@@ -1,14 +1,12 @@
 //! The threads that read, each on its own connection.
 
 use std::{
-    collections::VecDeque,
-    panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
-    sync::Arc,
+    sync::{Arc, mpsc},
     thread::{self, JoinHandle},
 };
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
@@ -18,47 +16,30 @@ use crate::{Result, StoreError};
 /// Reads that have queued share a transaction, which costs more than a small read does.
 const MAX_READS_IN_A_TRANSACTION: usize = 16;
 
-type Work = Box<dyn FnOnce(Result<&Connection>) + Send>;
-
-struct Job {
-    work: Work,
-    /// Whether it reads no more than a few hundred kilobytes.
-    is_brief: bool,
-}
+type Job = Box<dyn FnOnce(Result<&Connection>) + Send>;
 
 pub(super) struct Readers {
-    desk: Arc<Desk>,
+    jobs: Option<mpsc::Sender<Job>>,
     threads: Vec<JoinHandle<()>>,
     /// That of a server, which has a journal.
     writer: Option<Arc<Writer>>,
 }
 
-/// Waking a thread costs more than a brief read does, so one is woken only if no other will come soon.
-#[derive(Default)]
-struct Desk {
-    queue: Mutex<Queue>,
-    bell: Condvar,
-}
-
-#[derive(Default)]
-struct Queue {
-    jobs: VecDeque<Job>,
-    /// How many threads are awake, and have only brief reads to do.
-    attentive: usize,
-    is_closed: bool,
-}
-
 impl Readers {
     pub(super) fn start(path: &Path, count: usize, writer: Option<Arc<Writer>>) -> Result<Self> {
-        let mut readers = Self { desk: Arc::default(), threads: Vec::new(), writer };
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let queue = Arc::new(Mutex::new(queue));
+        let mut threads = Vec::new();
         for _ in 0..count {
-            let (db, desk) = (open::connect(path)?, readers.desk.clone());
+            let (db, queue) = (open::connect(path)?, queue.clone());
             db.pragma_update(None, "query_only", true)?;
-            let thread =
-                thread::Builder::new().name("store-reader".into()).spawn(move || desk.serve(&db));
-            readers.threads.push(thread.map_err(|error| StoreError::Open(error.to_string()))?);
+
+            let thread = thread::Builder::new()
+                .name("store-reader".into())
+                .spawn(move || serve(&db, &queue));
+            threads.push(thread.map_err(|error| StoreError::Open(error.to_string()))?);
         }
-        Ok(readers)
+        Ok(Self { jobs: Some(jobs), threads, writer })
     }
 
     /// Runs `work` in a transaction, on tables that have all of the journal.
@@ -77,7 +58,7 @@ impl Readers {
     ) -> Result<T> {
         match self.stuck_writer(id).await {
             Some(writer) => writer.preview(work).await,
-            None => self.queue(id.is_some(), work).await,
+            None => self.run_as_is(work).await,
         }
     }
 
@@ -92,70 +73,37 @@ impl Readers {
         self.writer.as_ref()?.ledger.lock().tail(id, seen)
     }
 
-    /// Like [`Self::run`], for brief work that looks at nothing that the journal holds.
-    pub(super) fn run_as_is<T: Send + 'static>(
+    /// Like [`Self::run`], for work that looks at nothing that the journal holds.
+    pub(super) async fn run_as_is<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
-    ) -> impl Future<Output = Result<T>> {
-        self.queue(true, work)
-    }
-
-    fn queue<T: Send + 'static>(
-        &self,
-        is_brief: bool,
-        work: impl FnOnce(&Connection) -> Result<T> + Send + 'static,
-    ) -> impl Future<Output = Result<T>> {
+    ) -> Result<T> {
         let (reply, result) = oneshot::channel();
-        let work = Box::new(move |db: Result<&Connection>| drop(reply.send(db.and_then(work))));
-        let mut queue = self.desk.queue.lock();
-        queue.jobs.push_back(Job { work, is_brief });
-        self.desk.call_for_help(&mut queue);
-        async { result.await.map_err(|_| stopped())? }
+        let job: Job = Box::new(move |db| drop(reply.send(db.and_then(work))));
+        self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok()).ok_or_else(stopped)?;
+        result.await.map_err(|_| stopped())?
     }
 }
 
-impl Desk {
-    fn call_for_help(&self, queue: &mut Queue) {
-        if queue.jobs.len() > queue.attentive * MAX_READS_IN_A_TRANSACTION && self.bell.notify_one()
-        {
-            queue.attentive += 1;
-        }
-    }
-
-    /// The transaction begins after every one of its reads was asked for, so none misses a commit.
-    fn serve(&self, db: &Connection) {
-        let execute = |sql| db.prepare_cached(sql)?.execute([]);
-        let (mut queue, mut jobs) = (self.queue.lock(), Vec::new());
-        queue.attentive += 1;
-        while !queue.is_closed {
-            if queue.jobs.is_empty() {
-                queue.attentive -= 1;
-                // Whoever rings counts this thread again.
-                self.bell.wait(&mut queue);
-                continue;
-            }
-            let count = queue.jobs.len().min(MAX_READS_IN_A_TRANSACTION);
-            jobs.extend(queue.jobs.drain(..count));
-            let away = usize::from(jobs.iter().any(|job| !job.is_brief));
-            queue.attentive -= away;
-            self.call_for_help(&mut queue);
-            MutexGuard::unlocked(&mut queue, || {
-                let begun = execute("BEGIN").map(|_| db).map_err(StoreError::from);
-                for Job { work, .. } in jobs.drain(..) {
-                    // Its caller is told that it has stopped, and this thread goes on for the others.
-                    let _ = catch_unwind(AssertUnwindSafe(|| work(begun.clone())));
-                }
-                let _ = execute("ROLLBACK");
-            });
-            queue.attentive += away;
-        }
+/// The transaction begins after every one of its reads was asked for, so none misses a commit.
+fn serve(db: &Connection, queue: &Mutex<mpsc::Receiver<Job>>) {
+    let execute = |sql| db.prepare_cached(sql)?.execute([]);
+    let mut jobs = Vec::new();
+    loop {
+        let queue = queue.lock();
+        let Ok(first) = queue.recv() else { return };
+        jobs.push(first);
+        jobs.extend(queue.try_iter().take(MAX_READS_IN_A_TRANSACTION - 1));
+        drop(queue);
+        let begun = execute("BEGIN").map(|_| db).map_err(StoreError::from);
+        jobs.drain(..).for_each(|job| job(begun.clone()));
+        let _ = execute("ROLLBACK");
     }
 }
 
 impl Drop for Readers {
     fn drop(&mut self) {
-        self.desk.queue.lock().is_closed = true;
-        self.desk.bell.notify_all();
+        self.jobs = None;
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
