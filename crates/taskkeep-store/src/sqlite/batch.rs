@@ -111,6 +111,12 @@ impl Batch {
         }
     }
 
+    /// Brings the tables up to date for a query, which may find its tasks through their counts.
+    pub(super) fn apply_all(&mut self) -> Result<()> {
+        self.apply(Which::All)?;
+        self.counts.write(&self.db)
+    }
+
     /// Applies the tasks that are due. `is_quiet` if the open transaction has nothing else to do.
     pub(super) fn apply_round(&mut self, is_quiet: bool) -> Result<()> {
         let round = self.journal.round(is_quiet);
@@ -151,9 +157,7 @@ impl Batch {
 
     /// Reads the tables with the journal applied, and commits nothing.
     pub(super) fn preview<T>(&mut self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
-        let applied = self.begin().and_then(|()| self.apply(Which::All));
-        let result =
-            applied.and_then(|()| self.counts.write(&self.db)).and_then(|()| read(&self.db));
+        let result = self.begin().and_then(|()| self.apply_all()).and_then(|()| read(&self.db));
         self.roll_back();
         result
     }

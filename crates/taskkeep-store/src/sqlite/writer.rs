@@ -88,7 +88,7 @@ impl Writer {
         &self,
         work: impl FnOnce(&mut Batch) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run_as_is(|batch| batch.apply(Which::All).and_then(|()| work(batch))).await
+        self.run_as_is(|batch| batch.apply_all().and_then(|()| work(batch))).await
     }
 
     /// Like [`Self::run`], for work that itself applies what it needs of the journal.
