@@ -12,12 +12,20 @@ const BACKSLASH_OR_HALF_A_PAIR = /\\(?:\\|ud[89a-f]..)/g;
 
 /** Half of a surrogate pair has no UTF-8, so it becomes U+FFFD. */
 export function encode(value: unknown): string {
-  const text = JSON.stringify(value, (_key, each: unknown) =>
-    typeof each === "bigint" ? `${MARK}${each.toString()}` : each,
-  );
-  return text
-    .replace(MARKED, "$1")
-    .replace(BACKSLASH_OR_HALF_A_PAIR, (escape) => (escape === "\\\\" ? escape : "\ufffd"));
+  const text = stringify(value);
+  if (!text.includes("\\ud")) return text;
+  return text.replace(BACKSLASH_OR_HALF_A_PAIR, (escape) => (escape === "\\\\" ? escape : "\ufffd"));
+}
+
+/** A replacer makes `stringify` several times as slow, and only a `bigint` needs one. */
+function stringify(value: unknown): string {
+  try {
+    return JSON.stringify(value);
+  } catch {
+    const mark = (_key: string, each: unknown) =>
+      typeof each === "bigint" ? `${MARK}${each.toString()}` : each;
+    return JSON.stringify(value, mark).replace(MARKED, "$1");
+  }
 }
 
 export function decode(text: string): unknown {

@@ -122,7 +122,8 @@ class StdioLink implements Link {
   stopReason: StopReason | undefined;
   readonly #turn: string;
   readonly #writer: Writer;
-  readonly #abort = new AbortController();
+  /** Made when it is first needed, since it costs more than the rest of a short turn. */
+  #abort: AbortController | undefined;
   readonly #requests = new Map<number, (result: Result) => void>();
   #lastRequest = 0;
   #ended = false;
@@ -133,7 +134,7 @@ class StdioLink implements Link {
   }
 
   get signal(): AbortSignal {
-    return this.#abort.signal;
+    return (this.#abort ??= new AbortController()).signal;
   }
 
   async run<State>(agent: Agent<State>, given: Given, pieces?: Pieces): Promise<void> {
@@ -181,7 +182,7 @@ class StdioLink implements Link {
 
   cancel(reason: StopReason): void {
     this.stopReason ??= reason;
-    this.#abort.abort(stopError(reason));
+    (this.#abort ??= new AbortController()).abort(stopError(reason));
     for (const request of this.#requests.keys()) this.resolve({ request });
   }
 

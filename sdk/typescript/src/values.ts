@@ -106,7 +106,7 @@ export function pack(value: unknown, what: string): { value: unknown; types?: Ty
 
 /** A new copy of what was packed. */
 export function unpack(value: unknown, types: unknown, what: string): unknown {
-  const root = [roundTrip(value ?? null)];
+  const root = [typeof value === "object" ? roundTrip(value) : (value ?? null)];
   try {
     for (const [path, name] of (types ?? []) as Types) {
       let holder: object = root;

@@ -126,6 +126,8 @@ def encode(value: Any) -> bytes:
 
 def well_formed(text: str) -> str:
     """With U+FFFD for each half of a surrogate pair that stands alone, since it has no UTF-8."""
+    if text.isascii():
+        return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 

@@ -12,7 +12,6 @@ import sys
 import threading
 import time
 import traceback
-from functools import cached_property
 from typing import Any, Literal, cast
 
 from ._content import encode
@@ -26,6 +25,7 @@ _EXIT_GRACE_SECONDS = 2.0
 _BATCH_BYTES = 64 << 10
 # How long a turn that writes without a break keeps the event loop.
 _BURST_SECONDS = 0.0005
+_DECODER = json.JSONDecoder()
 
 
 def run(
@@ -110,7 +110,7 @@ class _Writer(asyncio.Protocol):
     """Sends the lines of one pass of the event loop in one write."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._batch = bytearray()
         self._flush_is_due = False
         self._has_room = asyncio.Event()
@@ -132,7 +132,7 @@ class _Writer(asyncio.Protocol):
     def put(self, line: bytes) -> None:
         if not self._flush_is_due:
             self._flush_is_due = True
-            self._loop.call_soon(self._flush_as_due)
+            self.loop.call_soon(self._flush_as_due)
         self._batch += line
         self._batch += b"\n"
         if len(self._batch) >= _BATCH_BYTES:
@@ -177,15 +177,11 @@ class _Link:
     def __init__(self, turn: str, writer: _Writer) -> None:
         self.stop_reason: StopReason | None = None
         self.ended = False
-        self._turn = turn
+        self._opening = b'{"turn":%b,' % encode(turn)
         self._writer = writer
         self._requests: dict[int, asyncio.Future[Line]] = {}
         self._request_ids = itertools.count(1)
         self._burst_ends = 0.0
-
-    @cached_property
-    def _token_opening(self) -> bytes:
-        return b'{"turn":%b,"type":"write","text":' % encode(self._turn)
 
     def require_running(self) -> None:
         if self.stop_reason:
@@ -205,7 +201,7 @@ class _Link:
     async def request(self, line: Line) -> Any:
         number = next(self._request_ids)
         self.send({**line, "request": number})
-        pending = self._requests[number] = asyncio.get_running_loop().create_future()
+        pending = self._requests[number] = self._writer.loop.create_future()
         result = await pending
         if result.get("error") is not None:
             raise ServerError(result["error"])
@@ -236,11 +232,16 @@ class _Link:
             pending.cancel()
 
     def _put(self, line: Line) -> None:
-        if line["type"] == "write" and len(line) == 2:
-            # A bare string is encoded several times as fast as an object is.
-            self._writer.put(self._token_opening + encode(line["text"]) + b"}")
+        # The frequent lines are put together here: a bare string is encoded several times as fast
+        # as an object is.
+        kind = line["type"]
+        if kind == "write" and len(line) == 2:
+            fields = b'"type":"write","text":%b}' % encode(line["text"])
+        elif kind == "step_start" and len(line) == 2:
+            fields = b'"type":"step_start","name":%b}' % encode(line["name"])
         else:
-            self._writer.put(encode({"turn": self._turn, **line}))
+            fields = encode(line)[1:]
+        self._writer.put(self._opening + fields)
 
 
 class _Reader(asyncio.Protocol):
@@ -277,7 +278,7 @@ class _Reader(asyncio.Protocol):
         kind, turn = line["type"], line.get("turn", "")
         if kind == "ping":
             # In line with the turns: after those that came before it have started, and no others.
-            asyncio.get_running_loop().call_soon(self._writer.pong)
+            self._writer.loop.call_soon(self._writer.pong)
         elif kind == "piece":
             self._pieces.setdefault(turn, Pieces()).add(line["file"], line["raw"])
         elif kind == "cancel" and self._pieces.pop(turn, None):
@@ -314,8 +315,9 @@ class _Reader(asyncio.Protocol):
 
 def _decode(raw: bytearray) -> Line:
     try:
-        return cast(Line, json.loads(raw))
+        line: Line = _DECODER.raw_decode(raw.decode())[0]
     except ValueError:
         # Python refuses a huge integer. That must cost one turn, and not the process.
         rough = json.loads(raw, parse_int=lambda digits: int(digits[:20]))
         return {**rough, "error": "The input holds an integer with more digits than Python reads."}
+    return line

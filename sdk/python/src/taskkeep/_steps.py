@@ -1,10 +1,10 @@
 """Tells the server where each step of an attempt begins and ends, and keeps their names."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from ._content import well_formed
@@ -13,21 +13,32 @@ from ._reports import describe
 from ._values import pack, unpack
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Step:
     """One run or skip of a step. A second try under the same name is another."""
 
     name: str
     owner: "Steps"
     around: list["Step"]
-    ended: asyncio.Event = field(default_factory=asyncio.Event)
+    ended: bool = False
     failed: bool = False
     delivered: bool = False
     """Whether the agent got its result."""
+    _awaited: asyncio.Event | None = None
 
     @property
     def is_orphan(self) -> bool:
         return any(step.failed for step in self.around)
+
+    def end(self) -> None:
+        self.ended = True
+        if self._awaited:
+            self._awaited.set()
+
+    async def wait(self) -> None:
+        """For a step that has not ended."""
+        self._awaited = self._awaited or asyncio.Event()
+        await self._awaited.wait()
 
 
 # The steps that the running code was started inside, outermost first. Some may have ended.
@@ -45,7 +56,7 @@ class Steps:
         if not STEPS_AROUND.get():
             return self._link.send(line)
         around = self._around()
-        last = next((s for s in reversed(around) if s.failed or not s.ended.is_set()), None)
+        last = next((s for s in reversed(around) if s.failed or not s.ended), None)
         if last and last.failed:
             self._link.require_running()
         else:
@@ -57,17 +68,17 @@ class Steps:
     def refuse_inside(self, what: str) -> None:
         """For what a retry would miss, since it skips the step."""
         for step in reversed(self._around()):
-            if step.failed or not step.ended.is_set():
+            if step.failed or not step.ended:
                 raise RuntimeError(f"{what} inside step {step.name!r}. Do it before or after.")
 
     async def begin(self, name: str) -> Step:
         """Claims the name. The step has ended already if its result is stored."""
         name, around = well_formed(name), self._around()
         # A second try of a failed step comes to the steps inside it again.
-        while (last := self._latest.get(name)) and not last.ended.is_set():
+        while (last := self._latest.get(name)) and not last.ended:
             if not last.is_orphan or last in around:
                 raise _name_taken(name)
-            await last.ended.wait()
+            await last.wait()
         if last and not last.failed and not last.is_orphan:
             if last.delivered:
                 raise _name_taken(name)
@@ -75,17 +86,17 @@ class Steps:
         self._send_within(around, {"type": "step_start", "name": name})
         step = self._latest[name] = Step(name, self, around)
         if name in self._saved:
-            step.ended.set()
+            step.end()
         return step
 
     async def finish(self, step: Step, stored: Line) -> None:
         self._saved[step.name] = stored
-        step.ended.set()
+        step.end()
         await self._link.request({"type": "step", "name": step.name, **stored})
 
     def fail(self, step: Step, error: BaseException | None = None) -> None:
         step.failed = True
-        step.ended.set()
+        step.end()
         # A turn that is canceled or over can send nothing. That must not hide the step's own error.
         with suppress(asyncio.CancelledError, RuntimeError):
             why = {} if error is None else describe(error)
@@ -94,7 +105,7 @@ class Steps:
     def abandon_the_open(self) -> None:
         """For when the agent returns without waiting for them."""
         for step in reversed(self._latest.values()):
-            if not step.ended.is_set():
+            if not step.ended:
                 self.fail(step)
 
     def result(self, step: Step) -> Any:
@@ -108,10 +119,11 @@ class Steps:
         return value
 
     def _around(self) -> list[Step]:
-        return [step for step in STEPS_AROUND.get() if step.owner is self]
+        steps = STEPS_AROUND.get()
+        return [step for step in steps if step.owner is self] if steps else []
 
     def _send_within(self, around: list[Step], line: Line) -> None:
-        names = [step.name for step in around if not step.ended.is_set()]
+        names = around and [step.name for step in around if not step.ended]
         self._link.send({**line, "steps": names} if names else line)
 
 
@@ -123,17 +135,22 @@ def to_store(step: Step, value: Any) -> Line:
         return {"value": None, "types": {"refused": str(refusal)}}
 
 
-@contextmanager
-def inside(step: Step, on_error: Callable[[Step, BaseException], object]) -> Iterator[None]:
-    """Marks the code in the block, and the tasks that it starts, as part of `step`."""
-    token = STEPS_AROUND.set((*STEPS_AROUND.get(), step))
-    try:
-        yield
-    except BaseException as error:  # A time-out around a step cancels it, and the turn goes on.
-        on_error(step, error)
-        raise
-    finally:
-        STEPS_AROUND.reset(token)
+class Inside:
+    """Marks the code in a `with` block, and the tasks that it starts, as part of `step`."""
+
+    def __init__(self, step: Step, on_error: Callable[[Step, BaseException], object]) -> None:
+        self._step, self._on_error = step, on_error
+
+    def __enter__(self) -> None:
+        self._token = STEPS_AROUND.set((*STEPS_AROUND.get(), self._step))
+
+    def __exit__(self, _class: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            # Any kind counts: a time-out around a step cancels it, and the turn goes on.
+            if error is not None:
+                self._on_error(self._step, error)
+        finally:
+            STEPS_AROUND.reset(self._token)
 
 
 def _result_of(step: Step) -> str:

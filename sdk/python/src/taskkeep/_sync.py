@@ -12,7 +12,7 @@ from typing import Any
 from ._content import Content, Message, Task
 from ._link import Line, Link
 from ._memory import SyncMemory
-from ._steps import STEPS_AROUND, Step, inside, to_store
+from ._steps import STEPS_AROUND, Inside, Step, to_store
 from ._turn import BaseTurn, Child, Context, Ending, P, T, Turn
 
 # The server's slots are the limit: a canceled turn that will not stop must not starve the rest.
@@ -71,9 +71,9 @@ class SyncTurn(BaseTurn):
         """Call `work` and store its result. A retry of this turn gets that, and skips the call."""
         steps = self._turn._steps
         step = self._block(steps.begin(name))
-        if not step.ended.is_set():
+        if not step.ended:
             try:
-                with inside(step, on_error=self._fail_step):
+                with Inside(step, on_error=self._fail_step):
                     self._share_steps()
                     value = work(*args, **kwargs)
             finally:

@@ -13,7 +13,7 @@ from ._files import Decoded, File, files_of, given_parts
 from ._link import Line, Link, StopReason
 from ._memory import Memory, check_last
 from ._reports import usage_line
-from ._steps import Steps, inside, to_store
+from ._steps import Inside, Steps, to_store
 from ._values import pack, unpack
 
 P = ParamSpec("P")
@@ -252,8 +252,8 @@ class Turn(BaseTurn):
     async def step(self, name: str, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call `work` and store its result. A retry of this turn gets that, and skips the call."""
         step = await self._steps.begin(name)
-        if not step.ended.is_set():
-            with inside(step, on_error=self._steps.fail):
+        if not step.ended:
+            with Inside(step, on_error=self._steps.fail):
                 value = work(*args, **kwargs)
                 if inspect.isawaitable(value):
                     value = await value

@@ -24,7 +24,9 @@ class Packed(NamedTuple):
 
     def fields(self, value_field: str) -> dict[str, Any]:
         """As a line of the protocol has them."""
-        return {value_field: self.value, **({"types": self.types} if self.types else {})}
+        if self.types:
+            return {value_field: self.value, "types": self.types}
+        return {value_field: self.value}
 
 
 def pack(value: Any, what: str) -> Packed:
@@ -85,7 +87,7 @@ def _is_plain_text(value: Any) -> bool:
 
 
 def _restore(value: Any, types: list[Any]) -> Any:
-    root = [round_trip(value)]
+    root = [round_trip(value) if isinstance(value, list | dict) else value]
     for path, name in types:
         holder, key = root, 0
         for next_key in path:
