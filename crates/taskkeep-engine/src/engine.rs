@@ -214,7 +214,7 @@ impl Engine {
         node.closing.cancel();
         node.turns.close();
         let _ = tokio::time::timeout(grace, node.turns.wait()).await;
-        node.halting.cancel();
+        node.halting.reach();
         let _ = tokio::time::timeout(HALT_TIME, node.turns.wait()).await;
         self.lasting.stop();
         let Lasting { hosts, retiring, .. } = &*self.lasting;
@@ -238,7 +238,7 @@ impl Engine {
 impl Lasting {
     fn stop(&self) {
         self.node.closing.cancel();
-        self.node.stopped.cancel();
+        self.node.stopped.reach();
         self.node.hub.close();
     }
 }

@@ -37,7 +37,7 @@ pub use letter::Letter;
 pub use line::{Conversation, Line, MAX_LINE, Place};
 pub use memory::{Edit, Edits, MAX_MEMORY_BYTES, Remembered};
 pub use policy::{OnCrash, Policy};
-pub use record::{Phase, Reason, Record, Scope, StopReason, Summary};
+pub use record::{Names, Phase, Reason, Record, Scope, StopReason, Summary};
 pub use retry::Retry;
 pub use token::JoinedEvents;
 pub use turn::{

@@ -1,6 +1,6 @@
 //! What the state machine remembers of a task, and the small moves that transitions are made of.
 
-use std::{ops::Deref, time::Duration};
+use std::{ops::Deref, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -32,15 +32,22 @@ pub struct Record {
     pub(super) progress: Box<Progress>,
 }
 
-/// The part of a record that stores index and list by.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Summary {
+/// What a task is known by.
+#[derive(Debug, PartialEq)]
+pub struct Names {
     /// The task's id.
     pub id: String,
     /// The context's id.
     pub context: String,
     /// Whose it is.
     pub scope: Scope,
+}
+
+/// The part of a record that stores index and list by. Its [`Names`] are read as fields too.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Summary {
+    /// Shared, because each commit has its own copy of the record.
+    pub names: Arc<Names>,
     /// When it was submitted.
     pub created: Timestamp,
     /// The state that clients see.
@@ -260,6 +267,14 @@ impl TurnState {
             is_inherited,
             ..Self::default()
         }
+    }
+}
+
+impl Deref for Summary {
+    type Target = Names;
+
+    fn deref(&self) -> &Names {
+        &self.names
     }
 }
 

@@ -3,6 +3,7 @@
 mod budget;
 mod hub;
 mod ids;
+mod stage;
 mod tab;
 mod trace;
 mod usage;
@@ -16,7 +17,7 @@ use taskkeep_store::{Reads, Store, StoreError, Upload};
 use tokio::{sync::Notify, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::budget::Budget;
+use self::{budget::Budget, stage::Stage};
 pub use self::{budget::Share, tab::Tab, trace::Span};
 pub(crate) use self::{
     budget::{Pool, SMALL},
@@ -49,9 +50,9 @@ pub(crate) struct Node {
     /// The first stage of a shutdown: take no more work.
     pub(crate) closing: CancellationToken,
     /// The second: interrupt the turns that still run.
-    pub(crate) halting: CancellationToken,
+    pub(crate) halting: Arc<Stage>,
     /// The last: drop everything.
-    pub(crate) stopped: CancellationToken,
+    pub(crate) stopped: Arc<Stage>,
     /// Each name of each agent, and whether it keeps lines.
     pub(crate) agents: ArcSwap<BTreeMap<String, bool>>,
     last_complaint: Mutex<Option<Instant>>,
@@ -71,8 +72,8 @@ impl Node {
             turns: TaskTracker::new(),
             background: TaskTracker::new(),
             closing: CancellationToken::new(),
-            halting: CancellationToken::new(),
-            stopped: CancellationToken::new(),
+            halting: Arc::default(),
+            stopped: Arc::default(),
             agents: ArcSwap::default(),
             last_complaint: Mutex::default(),
         }
@@ -88,13 +89,13 @@ impl Node {
 
     /// Runs `work` until it is done or the engine stops.
     pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.background.spawn(self.stopped.clone().run_until_cancelled_owned(work));
+        self.background.spawn(self.stopped.clone().cut_short(work));
     }
 
     /// Like [`Self::spawn`], for work that a shutdown waits for.
     pub(crate) fn spawn_turn(&self, work: impl Future<Output = ()> + Send + 'static) {
         // Boxed first, because each wrapper would copy its several kilobytes.
-        self.turns.spawn(self.stopped.clone().run_until_cancelled_owned(Box::pin(work)));
+        self.turns.spawn(self.stopped.clone().cut_short(Box::pin(work)));
     }
 
     /// How long a loop over the store may sleep, given when its next work is due.

@@ -33,6 +33,8 @@ pub(super) struct Attempt {
     /// Follows the acts that are still queued.
     ending: Option<Act>,
     started: Instant,
+    /// Kept from one act to the next, so that it registers once.
+    halted: Option<BoxFuture<'static, ()>>,
     pub(super) span: Option<Box<Span>>,
 }
 
@@ -51,7 +53,8 @@ impl Attempt {
         let (running, own) = ((reservation.seat)(turn.clone()), turn.clone());
         let agent = async move { Ok(own.finish(running.await?).await?) };
         let agent = Some((agent.boxed(), reservation.slot));
-        Self { host: host.clone(), turn, acts, agent, ending: None, started: Instant::now(), span }
+        let (host, started) = (host.clone(), Instant::now());
+        Self { host, turn, acts, agent, ending: None, started, halted: None, span }
     }
 
     /// The next act. The agent runs only while this is polled, and
@@ -64,19 +67,21 @@ impl Attempt {
             let Some((agent, _)) = &mut self.agent else {
                 return pending().await;
             };
-            let host = self.host.clone();
-            let spec = &host.spec;
-            let deadline = spec.turn_timeout.and_then(|limit| self.started.checked_add(limit));
+            let (turn_timeout, halting) = (self.host.spec.turn_timeout, &self.host.node.halting);
+            let deadline = turn_timeout.and_then(|limit| self.started.checked_add(limit));
             let timed_out = async {
                 match deadline {
                     Some(deadline) => sleep_until(deadline).await,
                     None => pending().await,
                 }
             };
-            let halting = &host.node.halting;
+            let halted = poll_fn(|context| {
+                let wait = || halting.clone().reached().boxed();
+                self.halted.get_or_insert_with(wait).poll_unpin(context)
+            });
             // The select prefers acts, and a busy agent always has another. So these come first.
             let overdue = deadline.is_some_and(|deadline| Instant::now() >= deadline);
-            let reason = if halting.is_cancelled() {
+            let reason = if halting.is_reached() {
                 StopReason::Shutdown
             } else if overdue {
                 StopReason::Timeout
@@ -91,10 +96,10 @@ impl Attempt {
                         }
                     },
                     () = timed_out => StopReason::Timeout,
-                    () = halting.cancelled() => StopReason::Shutdown,
+                    () = halted => StopReason::Shutdown,
                 }
             };
-            match spec.turn_timeout.filter(|_| reason == StopReason::Timeout) {
+            match turn_timeout.filter(|_| reason == StopReason::Timeout) {
                 Some(limit) => self.time_out(limit),
                 None => self.cut_short(reason, TurnEnd::shut_down()),
             }

@@ -289,7 +289,7 @@ async fn resume(mut runner: Runner, reservation: Reservation) {
         biased;
         () = runner.feed.superseded() => return,
         restored = restore(&host, &mut runner.turn) => Some(restored),
-        () = host.node.halting.cancelled() => None,
+        () = host.node.halting.clone().reached() => None,
     };
     match restored {
         Some(Ok((input, _share))) => start(&mut runner, input, reservation).await,

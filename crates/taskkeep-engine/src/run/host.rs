@@ -75,7 +75,7 @@ impl Host {
         let turns_are_over = self.seats.hand_over(successor.map(|next| &next.seats));
         self.retired.cancel();
         async move {
-            self.node.stopped.run_until_cancelled(turns_are_over).await;
+            self.node.stopped.clone().cut_short(turns_are_over).await;
             self.spec.executor.close().await;
         }
     }

@@ -39,17 +39,19 @@ struct Open<F> {
     events: Fuse<Events>,
     contents: Contents,
     framing: F,
-    /// One timer that is put off costs less than a new one for each frame.
+    /// It is put off only when it fires, which costs less than doing so for each frame.
     keep_alive: Pin<Box<Sleep>>,
+    last_frame: Instant,
 }
 
 pub(crate) fn respond(events: Events, contents: Contents, framing: impl Framing) -> Response {
-    let keep_alive = Box::pin(sleep(KEEP_ALIVE));
-    let start = Some(Box::new(Open { events: events.fuse(), contents, framing, keep_alive }));
+    let (keep_alive, last_frame) = (Box::pin(sleep(KEEP_ALIVE)), Instant::now());
+    let open = Open { events: events.fuse(), contents, framing, keep_alive, last_frame };
+    let start = Some(Box::new(open));
     let frames = stream::unfold(start, |open| async move {
         let mut open = open?;
         let json = open.next_frame().await?;
-        open.keep_alive.as_mut().reset(Instant::now() + KEEP_ALIVE);
+        open.last_frame = Instant::now();
         let frame = match open.contents.fill(json).await {
             Ok(taskkeep_engine::Body::Whole(bytes)) => stream::iter([Ok(bytes)]).left_stream(),
             Ok(taskkeep_engine::Body::Streamed(_, bytes)) => bytes.right_stream(),
@@ -83,10 +85,15 @@ fn stream_of(body: Body) -> Response {
 impl<F: Framing> Open<F> {
     /// All events that are ready, to go out in one write, or a comment if none comes in time.
     async fn next_frame(&mut self) -> Option<Bytes> {
-        let mut item = tokio::select! {
-            biased;
-            first = self.events.next() => first?,
-            () = &mut self.keep_alive => return Some(COMMENT),
+        let mut item = loop {
+            tokio::select! {
+                biased;
+                first = self.events.next() => break first?,
+                () = &mut self.keep_alive => match self.last_frame + KEEP_ALIVE {
+                    due if due <= Instant::now() => return Some(COMMENT),
+                    due => self.keep_alive.as_mut().reset(due),
+                },
+            }
         };
         let mut out = Vec::new();
         loop {

@@ -16,7 +16,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use futures_util::TryFutureExt;
+use futures_util::{StreamExt, TryFutureExt, stream::FuturesUnordered};
 use http_body_util::BodyExt;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -86,11 +86,14 @@ pub(super) async fn serve(
     let io = TokioIo::new(Counted(stream, activity.clone()));
     let mut connection = pin!(builder.serve_connection(io, service));
     let mut watchdog = Watchdog::new(activity, limits);
+    let may_finish =
+        async { closing.run_until_cancelled(watchdog.until_idle()).await.unwrap_or(true) };
+    // A set polls its future only when that is woken, and not for each of the connection's frames.
+    let may_finish = FuturesUnordered::from_iter([may_finish]).into_future();
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        () = closing.cancelled() => {}
-        idle = watchdog.until_idle() => if !idle { return },
+        (may_finish, _) = may_finish => if may_finish == Some(false) { return },
     }
     connection.as_mut().graceful_shutdown();
     tokio::select! {

@@ -5,7 +5,7 @@
 
 use taskkeep_core::{
     Timestamp,
-    lifecycle::{Record, Scope, Summary},
+    lifecycle::{Names, Record, Scope, Summary},
     model::TaskState,
 };
 
@@ -32,7 +32,8 @@ pub(crate) trait Cells {
 }
 
 pub(crate) fn names_and_numbers(record: &Record) -> ([&str; 4], [i64; 4]) {
-    let Summary { id, context, scope, created, state, updated, seq } = &**record;
+    let Summary { names, created, state, updated, seq } = &**record;
+    let Names { id, context, scope } = &**names;
     let numbers = [created.micros(), *state as i64, updated.micros(), *seq as i64];
     ([id, &scope.owner, &scope.agent, context], numbers)
 }
@@ -77,10 +78,9 @@ pub(crate) fn summary(
     [created, state, updated, seq]: [i64; 4],
 ) -> Result<Summary> {
     let unknown = || StoreError::Damaged(format!("task {id:?} has no known state"));
+    let scope = Scope { owner: owner.into(), agent: agent.into() };
     Ok(Summary {
-        id: id.into(),
-        context: context.into(),
-        scope: Scope { owner: owner.into(), agent: agent.into() },
+        names: Names { id: id.into(), context: context.into(), scope }.into(),
         created: Timestamp::from_micros(created),
         state: TaskState::from_number(state).ok_or_else(unknown)?,
         updated: Timestamp::from_micros(updated),

@@ -101,14 +101,16 @@ impl Batch {
                 false => tables::apply(self, pending),
             })
         });
-        if let Err(error) = applied {
-            self.journal.note_failure(&error);
-            return Err(self.failure.insert(StoreError::Unavailable(error.to_string())).clone());
-        }
+        applied.map_err(|error| self.fail_to_apply(&error))?;
         match which {
             Which::Task(id) if is_careful && self.journal.has_staged(id) => Err(refused()),
             _ => Ok(()),
         }
+    }
+
+    fn fail_to_apply(&mut self, error: &StoreError) -> StoreError {
+        self.journal.note_failure(error);
+        self.failure.insert(StoreError::Unavailable(error.to_string())).clone()
     }
 
     /// Brings the tables up to date for a query, which may find its tasks through their counts.
@@ -120,7 +122,14 @@ impl Batch {
     /// Applies the tasks that are due. `is_quiet` if the open transaction has nothing else to do.
     pub(super) fn apply_round(&mut self, is_quiet: bool) -> Result<()> {
         let round = self.journal.round(is_quiet);
-        if round.is_empty() { Ok(()) } else { self.apply(Which::Round(&round)) }
+        if !round.is_empty() {
+            self.apply(Which::Round(&round))?;
+        }
+        if is_quiet || (round.is_empty() && self.journal.is_untrimmed()) {
+            let trimmed = self.journal.trim(&self.db, is_quiet);
+            trimmed.map_err(|error| self.fail_to_apply(&error))?;
+        }
+        Ok(())
     }
 
     /// A task that the tables refuse, as they would on a damaged page, goes back into the journal.

@@ -11,19 +11,14 @@ use crate::{
     interface::{BUCKETS, SEGMENT_KEYS},
 };
 
-impl SqliteStore {
-    /// Runs a query whose one parameter is a JSON array of `keys`.
-    async fn at_each<T: Send + 'static>(
-        &self,
-        select: String,
-        keys: Vec<i64>,
-        decode: fn(&Row) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let read = move |db: &Connection| {
-            db.prepare_cached(&select)?.query_and_then([to_json(&keys)], decode)?.collect()
-        };
-        self.readers.run(read).await
-    }
+/// A query whose one parameter is a JSON array of `keys`.
+fn at_each<T>(
+    select: &str,
+    keys: &[i64],
+    decode: fn(&Row) -> Result<T>,
+) -> impl FnOnce(&Connection) -> Result<Vec<T>> + use<T> {
+    let (select, keys) = (select.to_owned(), to_json(keys));
+    move |db| db.prepare_cached(&select)?.query_and_then([keys], decode)?.collect()
 }
 
 #[async_trait]
@@ -41,7 +36,7 @@ impl Index for SqliteStore {
             let mut select = db.prepare_cached("SELECT n, is_open FROM segments")?;
             select.query_and_then([], |row| Ok(row.try_into()?))?.collect()
         };
-        self.readers.run(read).await
+        self.readers.run_as_is(read).await
     }
 
     async fn tasks_at(
@@ -57,7 +52,7 @@ impl Index for SqliteStore {
             "SELECT {COLUMNS}, key, at, events FROM tasks LEFT JOIN log ON at = {first_page}
              WHERE key IN (SELECT value FROM json_each(?1))"
         );
-        self.at_each(select, keys, |row| {
+        let decode = |row: &Row| {
             let page = match row.get_ref(COLUMN_COUNT + 1)? {
                 ValueRef::Integer(at) => {
                     Some(Page::first(at as u64 & MAX_SEQ, row.bytes(COLUMN_COUNT + 2)?))
@@ -65,22 +60,31 @@ impl Index for SqliteStore {
                 _ => None,
             };
             Ok(Keyed { key: row.integer(COLUMN_COUNT)?, row: (decode_listed(row)?, page) })
-        })
-        .await
+        };
+        // Applying the journal early slows every running task, and it has only those and new ones.
+        let tasks = self.readers.run_as_is(at_each(&select, &keys, decode)).await?;
+        match tasks.len() == keys.len() && !tasks.iter().any(|task| task.row.0.is_running()) {
+            true => Ok(tasks),
+            false => self.readers.run(at_each(&select, &keys, decode)).await,
+        }
     }
 
     async fn put_segment(&self, segment: Segment) -> Result<()> {
-        self.writer.run(move |batch| put(&batch.db, &segment)).await
+        // It counts the segment's tasks, and those of a whole one can only have become fewer.
+        match segment.tasks == SEGMENT_KEYS {
+            true => self.writer.run_as_is(move |batch| put(&batch.db, &segment)).await,
+            false => self.writer.run(move |batch| put(&batch.db, &segment)).await,
+        }
     }
 
     async fn buckets(&self, places: Vec<i64>) -> Result<Vec<Keyed<Vec<u8>>>> {
         let select = "SELECT at, words FROM buckets WHERE at IN (SELECT value FROM json_each(?1))";
-        self.at_each(select.into(), places, |row| Keyed::decode(row)).await
+        self.readers.run_as_is(at_each(select, &places, |row| Keyed::decode(row))).await
     }
 
     async fn sums(&self, segments: Vec<i64>) -> Result<Vec<Keyed<Vec<u8>>>> {
         let select = "SELECT n, sums FROM segments WHERE n IN (SELECT value FROM json_each(?1))";
-        self.at_each(select.into(), segments, |row| Keyed::decode(row)).await
+        self.readers.run_as_is(at_each(select, &segments, |row| Keyed::decode(row))).await
     }
 
     async fn replace_sums(
@@ -92,7 +96,7 @@ impl Index for SqliteStore {
     ) -> Result<()> {
         let update = "UPDATE segments SET sums = ?3, is_open = ?4 WHERE n = ?1 AND sums = ?2";
         self.writer
-            .run(move |batch| {
+            .run_as_is(move |batch| {
                 Ok(batch.db.execute(update, params![segment, old, new, is_open]).map(drop)?)
             })
             .await

@@ -3,7 +3,7 @@
 use crate::{
     Timestamp,
     lifecycle::{
-        Decision, Event, Phase, Record, RequestOptions, Scope, Summary,
+        Decision, Event, Names, Phase, Record, RequestOptions, Scope, Summary,
         record::{Progress, Transition},
     },
     model::{Message, TaskState},
@@ -17,10 +17,9 @@ impl Record {
         options: &RequestOptions,
         now: Timestamp,
     ) -> (Self, Decision) {
+        let (id, context) = (message.task_id.clone(), message.context_id.clone());
         let summary = Summary {
-            id: message.task_id.clone(),
-            context: message.context_id.clone(),
-            scope,
+            names: Names { id, context, scope }.into(),
             created: now,
             state: TaskState::Submitted,
             updated: now,

@@ -56,7 +56,7 @@ pub(super) fn replay(number: i64, bytes: &[u8], tasks: &mut BTreeMap<u64, Pendin
     let bytes = lz4_flex::block::decompress_size_prepended(Address::Journal(number).body(bytes)?);
     let bytes = bytes.map_err(|_| unreadable())?;
     let Row { applied, changes } = postcard::from_bytes(&bytes).map_err(|_| unreadable())?;
-    tasks.retain(|task, _| !applied.contains(task));
+    applied.iter().for_each(|task| drop(tasks.remove(task)));
     for line in changes {
         if let Some((names, created, birth)) = line.first {
             tasks.insert(line.task, line.pending(names, created, birth)?);

@@ -12,7 +12,7 @@ mod pending;
 mod rounds;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant, UNIX_EPOCH},
 };
@@ -26,6 +26,8 @@ use crate::{RequestKey, Result, StoreError, format::row::Cells};
 /// How long nothing must have been written, for a round to get a commit of its own.
 const QUIET: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(1);
+/// Deleting rows overwrites them, while everyone waits. So a commit deletes two stretches of this size.
+const STRETCH_BYTES: u64 = 64 << 10;
 
 /// Which tasks to apply.
 #[derive(Clone, Copy)]
@@ -52,6 +54,8 @@ pub(super) struct Journal {
     next_row: i64,
     /// The bytes of all its rows so far.
     written: u64,
+    /// The row that follows each stretch.
+    stretches: VecDeque<i64>,
     is_full: bool,
     failed: Option<Instant>,
 }
@@ -74,6 +78,7 @@ impl Journal {
             // Rows rise across restarts too, for whoever waits for them to be applied.
             next_row: UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as i64,
             written: 0,
+            stretches: VecDeque::new(),
             is_full: false,
             failed: None,
         }
@@ -143,11 +148,12 @@ impl Journal {
             })
             .map(|(task, listed)| (*task, listed.pending.clone()))
             .collect();
-        let (trims, applied) = (!taken.is_empty(), &mut self.applied);
-        applied.extend(taken.keys());
-        let kept = ledger.tasks.iter().find(|(task, _)| !applied.contains(task));
-        let first_kept = kept.map_or(i64::MAX, |(_, listed)| listed.first_row);
         drop(ledger);
+        if !taken.is_empty() {
+            self.applied.extend(taken.keys());
+            // First, so that the tables can have its pages, which would otherwise be written as zeros.
+            self.trim(db, false)?;
+        }
 
         for staged in std::mem::take(&mut self.staged) {
             if let Some(earlier) = taken.get_mut(&staged.task) {
@@ -159,11 +165,29 @@ impl Journal {
                 self.staged.push(staged);
             }
         }
-        // First, so that the tables can have its pages, which would otherwise be written as zeros.
-        if trims {
-            db.prepare_cached("DELETE FROM journal WHERE n < ?1")?.execute([first_kept])?;
-        }
         Ok(taken.into_values().collect())
+    }
+
+    /// Deletes rows that no pending task needs: all with `wholly`, or if none is pending.
+    pub(super) fn trim(&mut self, db: &Connection, wholly: bool) -> Result<()> {
+        let end = match (self.first_needed(), self.stretches.get(1)) {
+            (Some(needed), Some(&next)) if !wholly => needed.min(next),
+            (needed, _) => needed.unwrap_or(i64::MAX),
+        };
+        db.prepare_cached("DELETE FROM journal WHERE n < ?1")?.execute([end])?;
+        while self.stretches.pop_front_if(|next| *next <= end).is_some() {}
+        Ok(())
+    }
+
+    /// Whether earlier commits have left enough rows to delete.
+    pub(super) fn is_untrimmed(&self) -> bool {
+        self.stretches.get(1).is_some_and(|&next| self.first_needed() >= Some(next))
+    }
+
+    fn first_needed(&self) -> Option<i64> {
+        let ledger = self.ledger.lock();
+        let oldest = ledger.tasks.iter().find(|(task, _)| !self.applied.contains(task));
+        oldest.map(|(_, listed)| listed.first_row)
     }
 
     /// Ends the open transaction's work with its row.
@@ -174,6 +198,9 @@ impl Journal {
             let row = encoding::encode(self.next_row, &self.applied, &self.staged);
             db.prepare_cached("INSERT OR FAIL INTO journal VALUES (?1, ?2)")?
                 .execute(params![self.next_row, row])?;
+            if self.written % STRETCH_BYTES + row.len() as u64 >= STRETCH_BYTES {
+                self.stretches.push_back(self.next_row + 1);
+            }
             self.written += row.len() as u64;
         }
         Ok(())

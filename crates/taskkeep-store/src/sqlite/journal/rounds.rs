@@ -13,8 +13,8 @@ const FEWEST: usize = 32;
 const MOST: usize = 256;
 /// The longest that a change stays pending.
 const MAX_AGE: Duration = Duration::from_secs(2);
-/// Rows are deleted together once the oldest task is applied, which must be quick too.
-const MAX_ROW_BYTES: u64 = 2 << 20;
+/// The oldest task keeps every later row from being deleted.
+const MAX_ROW_BYTES: u64 = 4 << 20;
 /// With this much in memory a round is due, and with twice as much the journal takes no more.
 const DUE_BYTES: usize = 8 << 20;
 
