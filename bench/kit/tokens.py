@@ -46,12 +46,14 @@ def _read(url: str, count: int, each: int) -> list[Blocks]:
     open_: dict[int, tuple[socket.socket, Blocks]] = {}
     replies: list[Blocks] = []
     with ExitStack() as stack, select.epoll() as poll:
+        # Connected beforehand: a process waits for the kernel whenever its table of files grows.
+        unused = [stack.enter_context(rpc.connect(url)) for _ in range(count)]
         began = now = time.time()
         while open_ or len(replies) < count:
             if now > began + PATIENCE:
                 raise Fault(f"{len(open_)} streams had not ended after {PATIENCE} s")
             while len(replies) < min(count * (now - began) / RAMP_SECONDS, count):
-                connection = stack.enter_context(rpc.connect(url))
+                connection = unused.pop()
                 request = rpc.request(url, "SendStreamingMessage", message=rpc.message(text))
                 connection.sendall(request)
                 connection.setblocking(False)

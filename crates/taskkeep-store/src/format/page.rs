@@ -97,7 +97,7 @@ impl Page {
     }
 
     /// The same events in fewer pages. None of `pages` may be spilled.
-    pub(crate) fn join(task: &str, pages: Vec<Self>) -> Vec<Self> {
+    pub(crate) fn join(task: &str, pages: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let (mut joined, mut pages) = (Vec::new(), pages.into_iter().peekable());
         while let Some(mut page) = pages.next() {
             let furthest = page.last + PAGE_EVENTS as u64;

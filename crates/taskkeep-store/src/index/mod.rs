@@ -110,6 +110,7 @@ fn keys_of(segment: i64) -> Vec<i64> {
 /// The index, and the numbers of the segments that have tasks, unless there are none.
 async fn extent(store: &dyn Store) -> Result<Option<(&dyn Index, RangeInclusive<i64>)>> {
     let Some(index) = store.index() else { return Ok(None) };
+    index.catch_up().await?;
     let keys = index.keys().await?;
     Ok(keys.map(|(lowest, highest)| (index, lowest / SEGMENT_KEYS..=highest / SEGMENT_KEYS)))
 }

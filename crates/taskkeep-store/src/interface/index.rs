@@ -14,6 +14,12 @@ pub(crate) const BUCKETS: i64 = 32;
 /// Keeps a row for each segment, and one for each of its buckets. Deleting a task deletes its segment.
 #[async_trait]
 pub trait Index: Send + Sync {
+    /// Has the reads below see every commit so far. Without it they may lack the last two seconds',
+    /// which spares running tasks the cost of that.
+    async fn catch_up(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// The lowest and the highest key of any task.
     async fn keys(&self) -> Result<Option<(i64, i64)>>;
 

@@ -11,23 +11,32 @@ use crate::{
     interface::{BUCKETS, SEGMENT_KEYS},
 };
 
-/// A query whose one parameter is a JSON array of `keys`.
-fn at_each<T>(
-    select: &str,
-    keys: &[i64],
-    decode: fn(&Row) -> Result<T>,
-) -> impl FnOnce(&Connection) -> Result<Vec<T>> + use<T> {
-    let (select, keys) = (select.to_owned(), to_json(keys));
-    move |db| db.prepare_cached(&select)?.query_and_then([keys], decode)?.collect()
+impl SqliteStore {
+    /// Runs a query whose one parameter is a JSON array of `keys`.
+    async fn at_each<T: Send + 'static>(
+        &self,
+        select: String,
+        keys: Vec<i64>,
+        decode: fn(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let read = move |db: &Connection| {
+            db.prepare_cached(&select)?.query_and_then([to_json(&keys)], decode)?.collect()
+        };
+        self.readers.run_as_is(read).await
+    }
 }
 
 #[async_trait]
 impl Index for SqliteStore {
+    async fn catch_up(&self) -> Result<()> {
+        self.writer.catch_up(None).await
+    }
+
     async fn keys(&self) -> Result<Option<(i64, i64)>> {
         let select = "SELECT (SELECT min(key) FROM tasks), (SELECT max(key) FROM tasks)";
         let read =
             |db: &Connection| Ok(db.prepare_cached(select)?.query_row([], |row| row.try_into())?);
-        let (lowest, highest): (Option<i64>, Option<i64>) = self.readers.run(read).await?;
+        let (lowest, highest): (Option<i64>, Option<i64>) = self.readers.run_as_is(read).await?;
         Ok(lowest.zip(highest))
     }
 
@@ -52,7 +61,7 @@ impl Index for SqliteStore {
             "SELECT {COLUMNS}, key, at, events FROM tasks LEFT JOIN log ON at = {first_page}
              WHERE key IN (SELECT value FROM json_each(?1))"
         );
-        let decode = |row: &Row| {
+        self.at_each(select, keys, |row| {
             let page = match row.get_ref(COLUMN_COUNT + 1)? {
                 ValueRef::Integer(at) => {
                     Some(Page::first(at as u64 & MAX_SEQ, row.bytes(COLUMN_COUNT + 2)?))
@@ -60,31 +69,22 @@ impl Index for SqliteStore {
                 _ => None,
             };
             Ok(Keyed { key: row.integer(COLUMN_COUNT)?, row: (decode_listed(row)?, page) })
-        };
-        // Applying the journal early slows every running task, and it has only those and new ones.
-        let tasks = self.readers.run_as_is(at_each(&select, &keys, decode)).await?;
-        match tasks.len() == keys.len() && !tasks.iter().any(|task| task.row.0.is_running()) {
-            true => Ok(tasks),
-            false => self.readers.run(at_each(&select, &keys, decode)).await,
-        }
+        })
+        .await
     }
 
     async fn put_segment(&self, segment: Segment) -> Result<()> {
-        // It counts the segment's tasks, and those of a whole one can only have become fewer.
-        match segment.tasks == SEGMENT_KEYS {
-            true => self.writer.run_as_is(move |batch| put(&batch.db, &segment)).await,
-            false => self.writer.run(move |batch| put(&batch.db, &segment)).await,
-        }
+        self.writer.run_as_is(move |batch| put(&batch.db, &segment)).await
     }
 
     async fn buckets(&self, places: Vec<i64>) -> Result<Vec<Keyed<Vec<u8>>>> {
         let select = "SELECT at, words FROM buckets WHERE at IN (SELECT value FROM json_each(?1))";
-        self.readers.run_as_is(at_each(select, &places, |row| Keyed::decode(row))).await
+        self.at_each(select.into(), places, |row| Keyed::decode(row)).await
     }
 
     async fn sums(&self, segments: Vec<i64>) -> Result<Vec<Keyed<Vec<u8>>>> {
         let select = "SELECT n, sums FROM segments WHERE n IN (SELECT value FROM json_each(?1))";
-        self.readers.run_as_is(at_each(select, &segments, |row| Keyed::decode(row))).await
+        self.at_each(select.into(), segments, |row| Keyed::decode(row)).await
     }
 
     async fn replace_sums(

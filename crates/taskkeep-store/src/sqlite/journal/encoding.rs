@@ -106,6 +106,7 @@ impl<'a> Line<'a> {
             pages: (self.pages.iter())
                 .map(|&(last, only_chunks, bytes)| Page { last, only_chunks, value: value(bytes) })
                 .collect(),
+            joined: 0,
             entry_pages: (self.entry_pages.iter())
                 .map(|&(last, bytes)| EntryPage { last, value: value(bytes) })
                 .collect(),

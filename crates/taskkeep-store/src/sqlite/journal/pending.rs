@@ -13,6 +13,8 @@ use crate::{Change, EntryPage, Fence, Lane, Page, RequestKey, Value, sqlite::row
 const MAX_CHANGE_BYTES: usize = 16 << 10;
 /// About what a change takes in memory, beside its values.
 const CHANGE_BYTES: usize = 128;
+/// A stream's pages are joined this many at a time, which leaves little for a round to do.
+const LOOSE_PAGES: usize = 8;
 
 /// Changes to one task that need nothing but its row, its log, its entries and its variables.
 #[derive(Clone)]
@@ -24,6 +26,8 @@ pub(in crate::sqlite) struct Pending {
     /// Set if it is given a place: among the running, or none.
     pub(super) runs: Option<bool>,
     pub(super) pages: Vec<Page>,
+    /// How many of the first of those have been joined.
+    pub(super) joined: usize,
     pub(super) entry_pages: Vec<EntryPage>,
     pub(super) erase: Option<Lifetime>,
     pub(super) variables: BTreeMap<String, Option<Value>>,
@@ -73,6 +77,7 @@ impl Pending {
             birth,
             runs: schedule.map(|schedule| schedule == Schedule::Running),
             pages: pages.clone(),
+            joined: 0,
             entry_pages: entry_page.iter().cloned().collect(),
             erase: *erase,
             variables: variables.clone(),
@@ -85,6 +90,11 @@ impl Pending {
         (self.record, self.fence) = (later.record, later.fence);
         self.runs = later.runs.or(self.runs);
         self.pages.extend(later.pages);
+        if self.pages.len() >= self.joined + LOOSE_PAGES {
+            let joined = Page::join(&self.record.id, self.pages.drain(self.joined..));
+            self.pages.extend(joined);
+            self.joined = self.pages.len();
+        }
         self.entry_pages.extend(later.entry_pages);
         if let Some(lifetime) = later.erase {
             self.variables.retain(|name, _| !name.starts_with(lifetime.prefix()));
