@@ -89,6 +89,33 @@ async fn any_mix_of_writes_reads_as_on_the_model_before_and_after_a_kill() {
 }
 
 #[tokio::test]
+async fn a_long_journal_reads_the_same_however_much_of_it_is_trimmed() {
+    let (store, model) = (Fixture::sqlite().await, Fixture::model().await);
+    let (mut random, mut tasks) = (fastrand::Rng::with_seed(2), Vec::new());
+    for number in 1..=4 {
+        let first = || followed_by(submitted(&number.to_string()), [start()]);
+        tasks.push(held(store.create(first(), key(number), 9).await.unwrap()));
+        held(model.create(first(), key(number), 9).await.unwrap());
+    }
+    for round in 1..=400 {
+        let task = &mut tasks[round % 4];
+        let noise: String = (0..random.usize(1..8000)).map(|_| random.alphanumeric()).collect();
+        model.step(&mut task.clone(), [chunk(&noise)]).await;
+        store.step(task, [chunk(&noise)]).await;
+        if round % 25 == 0 {
+            // This applies one task, and so lets go of the rows that only it needed.
+            store.variables(&task.record.id).await.unwrap();
+            let copy = Fixture::open(&killed(&store, &round.to_string()).0, LEASE).await;
+            for Held { record, .. } in &tasks {
+                assert_eq!(copy.log(&record.id).await, model.log(&record.id).await);
+            }
+        }
+    }
+    eventually(async || (killed(&store, &random.u64(..).to_string()).1 == 0).then_some(())).await;
+    assert_same(&store, &model).await;
+}
+
+#[tokio::test]
 async fn other_programs_see_every_write_with_or_without_a_server() {
     let store = Fixture::sqlite().await;
     let mut task = store.running("t").await;
