@@ -5,7 +5,7 @@
 //! then to find a connection that is idle or stuck.
 
 use std::{
-    io::{self, IoSlice},
+    io::{self, IoSlice, Write},
     pin::{Pin, pin},
     sync::{
         Arc,
@@ -33,6 +33,7 @@ use super::Front;
 use crate::config::Limits;
 
 const MAX_HEADER_BYTES: u32 = 64 << 10;
+const SMALL_WRITE_BYTES: usize = 1024;
 const MAX_HTTP2_STREAMS: u32 = 1024;
 /// Keeps quiet gRPC streams open through proxies, and finds peers that are gone.
 const PING_EVERY: Duration = Duration::from_secs(20);
@@ -198,6 +199,12 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Counted<S> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
+        // The kernel takes one buffer at less cost than several.
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() <= SMALL_WRITE_BYTES {
+            let mut joined = [0; SMALL_WRITE_BYTES];
+            let length = (&mut joined[..]).write_vectored(slices)?;
+            return self.poll_write(cx, &joined[..length]);
+        }
         let written = Pin::new(&mut self.0).poll_write_vectored(cx, slices);
         self.count(written)
     }

@@ -32,8 +32,7 @@ impl Readers {
         let mut threads = Vec::new();
         for _ in 0..count {
             let (db, queue) = (open::connect(path)?, queue.clone());
-            db.pragma_update(None, "query_only", true)?;
-
+            db.execute_batch("PRAGMA query_only = ON; PRAGMA cache_size = -8192")?;
             let thread = thread::Builder::new()
                 .name("store-reader".into())
                 .spawn(move || serve(&db, &queue));
