@@ -40,7 +40,8 @@ impl Stored {
     /// Reads what [`Self::encode`] wrote.
     pub fn decode<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
         let _storage = ForStorage::begin();
-        serde_json::from_slice(json)
+        // One check of all the text is quicker than serde's check of each string.
+        serde_json::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?)
     }
 }
 

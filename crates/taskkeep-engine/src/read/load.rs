@@ -11,7 +11,7 @@ pub(crate) async fn load(
     node: &Arc<Node>,
     id: &str,
     query: LogQuery,
-) -> Result<Option<Folded>, StoreError> {
+) -> Result<Option<Box<Folded>>, StoreError> {
     let folded = match fold(node.reads(), id, query.clone()).await {
         // The damage may be in the snapshot alone, which the next one then replaces.
         Err(StoreError::Damaged(_)) if query.start == Start::Snapshot => {
@@ -35,14 +35,14 @@ pub(crate) async fn load_in(
     is_in: impl Fn(&Scope) -> bool,
     id: &str,
     upto: Option<u64>,
-) -> Result<Folded, Error> {
+) -> Result<Box<Folded>, Error> {
     let query = LogQuery { upto, owner: Some(owner.into()), ..LogQuery::whole() };
     let folded = load(node, id, query).await.map_err(|error| node.report(error))?;
     folded.filter(|it| is_in(&it.record.scope)).ok_or_else(Error::task_not_found)
 }
 
 /// If this fails, a later read tries again.
-async fn save_snapshot(node: Arc<Node>, folded: Folded, _share: Share) {
+async fn save_snapshot(node: Arc<Node>, folded: Box<Folded>, _share: Share) {
     let id = folded.record.id.clone();
     let (snapshot, blobs) =
         sized(folded.fold.task().weight(), move || folded.into_snapshot()).await;

@@ -77,7 +77,12 @@ impl Service {
     }
 
     /// One of the caller's tasks as of event `upto`, or with `None` as it is now.
-    async fn load(&self, caller: &Caller, id: &str, upto: Option<u64>) -> Result<Folded, Error> {
+    async fn load(
+        &self,
+        caller: &Caller,
+        id: &str,
+        upto: Option<u64>,
+    ) -> Result<Box<Folded>, Error> {
         let (node, owner) = (self.node(), &caller.owner);
         let is_in = |scope: &Scope| self.spec().keeps_for(owner, scope);
         node.read_for(&caller.tab, || load_in(node, owner, is_in, id, upto)).await

@@ -37,8 +37,9 @@ pub struct Folded {
     cost: usize,
 }
 
-/// The task as of the query's end. `None` if there is no such task.
-pub async fn fold(reads: &dyn Reads, id: &str, query: LogQuery) -> Result<Option<Folded>> {
+/// The task as of the query's end. `None` if there is no such task. It is boxed, since it is passed up
+/// through many futures.
+pub async fn fold(reads: &dyn Reads, id: &str, query: LogQuery) -> Result<Option<Box<Folded>>> {
     let artifacts = query.artifacts;
     let Some(mut log) = LogReader::open(reads, id, query).await? else { return Ok(None) };
     let (from, SnapshotBody { task, mut said, written }) = match log.snapshot.take() {
@@ -59,7 +60,7 @@ pub async fn fold(reads: &dyn Reads, id: &str, query: LogQuery) -> Result<Option
     }
     let upto = log.end();
     let cost = log.bytes.max(upto.saturating_sub(from) as usize * EVENT_BYTES);
-    Ok(Some(Folded { record: log.record, fold, upto, said, artifacts, cost }))
+    Ok(Some(Folded { record: log.record, fold, upto, said, artifacts, cost }.into()))
 }
 
 impl Folded {
