@@ -53,7 +53,6 @@ def jsonl(script, more=""):
         ('store = "taskkeep.toml"\n' + CAT, "is not a taskkeep task store"),
         (CAT.encode("utf-16"), "is not UTF-8"),
         (jsonl("exit 3"), "ended (exit status: 3) before it said `ready`"),
-        (jsonl("echo Set THE_KEY. >&2; exit 1"), 'before it said `ready`: "Set THE_KEY."'),
         (jsonl("sleep 600", 'ready_timeout = "200ms"'), "did not say `ready` within 200ms"),
         (jsonl(r"echo {\"type\":\"ready\"\,\"protocol\":2}; cat"), "speaks protocol 2"),
     ],
@@ -62,6 +61,14 @@ def test_a_wrong_config_names_its_cause(tmp_path, config, expected):
     line = refused(tmp_path, config=config)
     assert expected in line
     assert "hunter2" not in line
+
+
+def test_an_agent_that_fails_before_it_is_ready_is_quoted(tmp_path):
+    (tmp_path / "taskkeep.toml").write_text(jsonl("echo Oh. >&2; echo Set THE_KEY. >&2; exit 1"))
+    command = [BIN, "serve", "--listen", "127.0.0.1:0"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
+    assert run.returncode == 1
+    assert 'before it said `ready`: "Set THE_KEY."' in run.stderr.splitlines()[-1]
 
 
 def test_a_config_saved_on_windows_works_and_its_paths_are_relative_to_it(serve, tmp_path):
