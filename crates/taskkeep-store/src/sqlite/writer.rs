@@ -26,7 +26,7 @@ use crate::{Result, StoreError, Wake};
 /// Keeps one commit, and so everyone's wait for it, short.
 const MAX_JOBS_IN_A_COMMIT: usize = 512;
 const RETRY_ERASING: Duration = Duration::from_secs(10);
-/// Commits of nothing but streamed chunks are at least this far apart, so that each has company.
+/// A commit of nothing but streamed chunks waits this long after another, so that each has company.
 const PACE: Duration = Duration::from_millis(5);
 
 struct Job {
@@ -55,6 +55,9 @@ struct Committer {
     wakes: broadcast::Sender<Wake>,
     /// When the last commit of jobs began.
     last_write: Instant,
+    /// Whether that one began with a chunk. A chunk after anything else may be a turn's last, and
+    /// its ending would wait behind it.
+    is_streaming: bool,
     erasing_failed: Option<Instant>,
 }
 
@@ -70,9 +73,17 @@ impl Writer {
         let (ledger, last_write) = (batch.journal.ledger(), Instant::now());
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || {
             let _if_it_panics = breakdown.clone().on_panic();
-            let erasing_failed = None;
-            Committer { checkpointer, batch, queue, breakdown, wakes, last_write, erasing_failed }
-                .serve();
+            let committer = Committer {
+                checkpointer,
+                batch,
+                queue,
+                breakdown,
+                wakes,
+                last_write,
+                is_streaming: false,
+                erasing_failed: None,
+            };
+            committer.serve();
             drop(lock);
         });
         Ok(Self {
@@ -214,7 +225,9 @@ impl Committer {
 
     /// `first`, and if it may wait, the jobs that come until its commit is due.
     fn gather(&mut self, first: Job) -> Vec<Work> {
-        let (mut may_wait, mut jobs) = (first.may_wait, vec![first.work]);
+        let mut may_wait = first.may_wait && self.is_streaming;
+        self.is_streaming = first.may_wait;
+        let mut jobs = vec![first.work];
         while may_wait && jobs.len() < MAX_JOBS_IN_A_COMMIT {
             if let Ok(next) = self.queue.try_recv() {
                 may_wait = next.may_wait;
