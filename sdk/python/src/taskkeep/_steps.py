@@ -123,7 +123,7 @@ class Steps:
         return [step for step in steps if step.owner is self] if steps else []
 
     def _send_within(self, around: list[Step], line: Line) -> None:
-        names = around and [step.name for step in around if not step.ended]
+        names = [step.name for step in around if not step.ended] if around else None
         self._link.send({**line, "steps": names} if names else line)
 
 
