@@ -28,6 +28,10 @@ async def agent(turn):
         case "photo":
             picture, bill = file(b"png", "a.png", "image/png"), file(b"pdf", "a b.pdf")
             await turn.artifact("photo", picture, bill)
+        case "catalog":
+            for page in range(300):
+                await turn.write(f"{page:1000}")
+                await turn.status(f"Page {page}")
         case "slow":
             await turn.status("Cutting")
             while not await asyncio.to_thread(Path("gate").exists):

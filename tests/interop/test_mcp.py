@@ -150,6 +150,25 @@ def start(server, message, key=None, **more):
     return post(server, "tools/call", key, name="florist", arguments=arguments).json()["result"]
 
 
+def test_a_call_that_waits_gets_all_of_a_long_output(florist):
+    async def story(client):
+        result = await settled(client, "florist", {"message": "catalog"})
+        assert texts(result) == ["".join(f"{page:1000}" for page in range(300))]
+
+    with_client(florist, story, mode="legacy")
+
+
+def test_a_call_that_may_not_wait_starts_no_task(serve_script):
+    server = serve_script("florist", "florist.py", "[limits]\nopen_streams = 1\n")
+    slow = start(server, "slow")["taskId"].partition(":")[2]
+    with server.stream("SubscribeToTask", id=slow):
+        call = {"name": "florist", "arguments": {"message": "roses"}}
+        refused = post(server, "tools/call", can={}, **call).json()["result"]
+    assert refused["isError"]
+    assert "open_streams" in refused["content"][0]["text"]
+    assert server.call("ListTasks")["totalSize"] == 1
+
+
 def test_owners_are_apart_and_a_stranger_is_refused(serve_script):
     digests = {owner: hashlib.sha256(owner.encode()).hexdigest() for owner in ("ann", "bob")}
     keys = [f'[[auth.key]]\nowner = "{owner}"\nsha256 = "{it}"\n' for owner, it in digests.items()]

@@ -26,7 +26,7 @@ pub use executors::{IfBroken, Program, remembering_ready};
 pub use inspect::{Failed, FailureFilter, Inspector, ListedTask, TaskView, Timeline, Viewer};
 pub use node::{Share, Span, Tab};
 pub use read::{Body, Contents, Context, Events, TextForm};
-pub use service::{Caller, Service};
+pub use service::{Begun, Caller, Following, Service};
 pub use settings::{Allowed, Keys, PushSettings, Settings, StartError};
 pub use taskkeep_core::lifecycle::StopReason;
 pub use taskkeep_store::{

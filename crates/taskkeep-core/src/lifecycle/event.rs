@@ -108,6 +108,16 @@ impl Event {
         }
     }
 
+    /// The status that the event gives the task, if it sets one.
+    pub fn status(&self) -> Option<TaskStatus> {
+        Some(match self {
+            Self::Submitted { at, .. } => status(TaskState::Submitted, None, *at),
+            Self::Resumed { at, .. } => status(TaskState::Working, None, *at),
+            Self::Status { at, state, message, .. } => status(*state, message.clone(), *at),
+            Self::Chunk(_) => return None,
+        })
+    }
+
     /// The message that it carries, if any.
     pub fn message(&self) -> Option<&Message> {
         match self {

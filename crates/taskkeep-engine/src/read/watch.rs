@@ -124,7 +124,7 @@ impl Watch {
         Ok(folded.ok_or_else(Error::task_not_found)?.fold)
     }
 
-    pub(super) fn task_id(&self) -> &str {
+    pub(crate) fn task_id(&self) -> &str {
         &self.feed.id
     }
 }

@@ -1,6 +1,7 @@
 //! The A2A operations of one agent, which the bindings call.
 
 mod admit;
+mod following;
 mod formerly;
 mod query;
 mod route;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use taskkeep_core::{Error, lifecycle::Scope};
 use taskkeep_store::Folded;
 
+pub use self::following::{Begun, Following};
 use self::single_flight::SingleFlight;
 use crate::{
     agent::AgentSpec,

@@ -6,25 +6,18 @@ use futures_util::{StreamExt, TryFutureExt, stream};
 use taskkeep_core::{
     Error, Secret,
     lifecycle::Command,
-    model::{Fold, Message, Part, SendMessageRequest, SendMessageResponse, StreamResponse, Task},
+    model::{SendMessageRequest, SendMessageResponse, StreamResponse, Task},
 };
-use taskkeep_store::{COPIES, Handled, read_exchange};
+use taskkeep_store::{Handled, read_exchange};
 
-use super::{Caller, Service, required};
+use super::{Begun, Caller, Following, Service, required};
 use crate::{
-    node::{SMALL, derived_key, retry_id, shutting_down},
-    read::{Events, Watch, shaped},
+    node::{derived_key, retry_id, shutting_down},
+    read::Events,
     run::{self, Admitted, Intake, Order},
 };
 
 const MAX_CREDENTIAL_BYTES: usize = 64 << 10;
-
-#[expect(clippy::large_enum_variant, reason = "the large variant is the usual one")]
-enum Opened {
-    Reply(Message),
-    /// With how many messages of its inbox, at least, are in the history.
-    Task(Fold, Watch, u64),
-}
 
 impl Service {
     /// `SendMessage`.
@@ -36,35 +29,23 @@ impl Service {
         let configuration = &request.configuration;
         let (history_length, blocking) =
             (configuration.history_length, !configuration.return_immediately);
-        let (mut fold, mut watch, logged) = match self.open(caller, request, false).await? {
-            Opened::Reply(message) => return Ok(SendMessageResponse::Message(message)),
-            Opened::Task(fold, watch, logged) => (fold, watch, logged),
+        let mut following = match self.begin(caller, request).await? {
+            Begun::Reply(message) => return Ok(SendMessageResponse::Message(message)),
+            Begun::Task(following) => following,
         };
-        watch.finished |= fold.task().status.state.is_settled();
-        let mut has_written = watch.finished && !fold.written.is_empty();
-        if blocking && !watch.finished {
-            fold = Self::follow(caller, fold, &mut watch).await?;
-            has_written = watch.has_seen_written_text;
+        while blocking && !following.status().state.is_settled() {
+            following.advance().await?;
         }
-        let mut task = self.shown(fold, logged, history_length).await?;
-        caller.text_form.shape_reply(&mut task, has_written);
-        Ok(SendMessageResponse::Task(task))
+        Ok(SendMessageResponse::Task(following.into_task(history_length).await?))
     }
 
-    /// The task when `watch` ends. A large one is not held meanwhile, but read then.
-    async fn follow(caller: &Caller, mut fold: Fold, watch: &mut Watch) -> Result<Fold, Error> {
-        let mut bytes = fold.task().weight();
-        drop(caller.tab.take());
-        while COPIES * bytes <= SMALL {
-            let Some(event) = watch.next().await? else { return Ok(fold) };
-            bytes += size_of::<Part>() + event.weight();
-            fold.apply(event);
-        }
-        drop(fold);
-        while watch.next().await?.is_some() {}
-        let fold = Box::pin(watch.read_task()).await?;
-        caller.tab.swap(std::mem::take(&mut watch.share));
-        Ok(fold)
+    /// The start of `SendMessage`, for a caller that does its own waiting.
+    pub fn begin(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: SendMessageRequest,
+    ) -> impl Future<Output = Result<Begun, Error>> {
+        self.open(caller, request, false)
     }
 
     /// `SendStreamingMessage`.
@@ -75,14 +56,10 @@ impl Service {
     ) -> Result<Events, Error> {
         let history_length = request.configuration.history_length;
         Ok(match self.open(caller, request, true).await? {
-            Opened::Reply(message) => {
+            Begun::Reply(message) => {
                 stream::iter([Ok((None, StreamResponse::Message(message)))]).boxed()
             }
-            Opened::Task(fold, watch, _) => {
-                let mut task = fold.into_task();
-                task.trim_history(history_length);
-                shaped(watch, task, caller.text_form, caller.tab.clone())
-            }
+            Begun::Task(following) => following.into_events(history_length).await?,
         })
     }
 
@@ -145,23 +122,19 @@ impl Service {
         caller: &Caller,
         request: SendMessageRequest,
         replay: bool,
-    ) -> Result<Opened, Error> {
+    ) -> Result<Begun, Error> {
         let node = self.node();
         let webhook = request.configuration.task_push_notification_config.clone();
         let (id, seq, first_time) = match self.admit(caller, request).await? {
             Admitted::Created(feed) => {
-                let (mut fold, mut watch) =
-                    (Fold::default(), Watch::new(node.clone(), &caller.owner, feed, 0, 0));
-                fold.apply(watch.next().await?.ok_or_else(Error::task_not_found)?);
-                caller.tab.swap(std::mem::take(&mut watch.share));
-                return Ok(Opened::Task(fold, watch, 0));
+                return Ok(Begun::Task(Following::of_new(self, caller, feed).await?));
             }
-            Admitted::Replied(message) => return Ok(Opened::Reply(*message)),
+            Admitted::Replied(message) => return Ok(Begun::Reply(*message)),
             Admitted::Known(Handled::Exchange(row)) => {
                 let read = || {
                     read_exchange(node.reads(), (*row).clone()).map_err(|error| node.report(error))
                 };
-                return Ok(Opened::Reply(Box::pin(node.read_for(&caller.tab, read)).await?.reply));
+                return Ok(Begun::Reply(Box::pin(node.read_for(&caller.tab, read)).await?.reply));
             }
             Admitted::Unchanged => return Err(Error::task_not_found()),
             Admitted::Known(Handled::Task { id, seq }) => (id, seq, false),
@@ -170,15 +143,10 @@ impl Service {
         if let Some(config) = webhook.filter(|_| !first_time) {
             self.put_webhook(caller, &id, config, seq, true).await?;
         }
-        let feed = node.hub.follow(&id);
         let upto = (first_time || replay).then_some(seq);
-        let loaded = Box::pin(self.load(caller, &id, upto)).await?;
-        let mut watch =
-            Watch::new(node.clone(), &caller.owner, feed, loaded.upto, loaded.record.seq);
-        watch.ends_at_any_pause = first_time;
-        watch.finished = first_time && loaded.fold.task().status.state.is_paused();
-        // Each event since may have been that of a message.
-        let logged = loaded.record.inbox_logged().saturating_sub(loaded.record.seq - loaded.upto);
-        Ok(Opened::Task(loaded.fold, watch, logged))
+        let mut following = Following::of_stored(self, caller, &id, upto).await?;
+        following.watch.ends_at_any_pause = first_time;
+        following.watch.finished = first_time && following.status().state.is_paused();
+        Ok(Begun::Task(following))
     }
 }

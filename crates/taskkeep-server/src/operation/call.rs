@@ -39,6 +39,23 @@ pub(crate) struct Call<'a> {
     pub(crate) tab: Tab,
 }
 
+/// An operation under way, which is traced and counted.
+pub(crate) struct Observed {
+    name: &'static str,
+    span: Option<Box<Span>>,
+}
+
+impl Observed {
+    pub(crate) fn end<T>(self, result: &Result<T, Fault>) {
+        let failure = result.as_ref().err().map(|fault| fault.kind.codes().reason);
+        metrics::counter!("taskkeep_requests_total", "operation" => self.name, "outcome" => failure.unwrap_or("OK"))
+            .increment(1);
+        if let Some((span, reason)) = self.span.zip(failure) {
+            span.fail(reason);
+        }
+    }
+}
+
 impl<'a> Call<'a> {
     /// Checks the caller's credential and rate, and only then reads the body. `is_json` says that
     /// the binding expects JSON.
@@ -74,13 +91,6 @@ impl<'a> Call<'a> {
         Self { server, request, named: Some(named), identity, tab }
     }
 
-    /// When one of the caller's tasks was made, which no A2A operation says.
-    #[cfg(feature = "mcp")]
-    pub(crate) async fn created(&self, id: &str) -> Result<taskkeep_core::Timestamp, Error> {
-        let caller = Caller { owner: self.identity.owner.clone(), ..Caller::default() };
-        Ok(self.server.select(self.named, "")?.record(&caller, id).await?.created)
-    }
-
     /// The way to the large content of this call's results.
     pub(crate) fn contents(&self) -> Contents {
         self.server.engine.contents(self.tab.clone())
@@ -93,6 +103,19 @@ impl<'a> Call<'a> {
         version: Version,
     ) -> Result<ReplyOrEvents, Fault> {
         let service = self.server.select(self.named, operation.tenant())?;
+        let (caller, observed) = self.observe(operation.name(), service, version);
+        let result = self.carry_out(operation, service, caller).await;
+        observed.end(&result);
+        result
+    }
+
+    /// The caller of the operation `name`, whose trace begins here.
+    pub(crate) fn observe(
+        &self,
+        name: &'static str,
+        service: &Service,
+        version: Version,
+    ) -> (Caller, Observed) {
         let mut caller = Caller {
             owner: self.identity.owner.clone(),
             operator: None,
@@ -107,18 +130,10 @@ impl<'a> Call<'a> {
             },
             tab: self.tab.clone(),
         };
-        let name = operation.name();
         let trace = [&mut caller.traceparent, &mut caller.tracestate];
         let span = (self.server.engine.settings().traces)
             .then(|| Box::new(Span::request(name, &service.spec().name, trace)));
-        let result = self.carry_out(operation, service, caller).await;
-        let failure = result.as_ref().err().map(|fault| fault.kind.codes().reason);
-        metrics::counter!("taskkeep_requests_total", "operation" => name, "outcome" => failure.unwrap_or("OK"))
-            .increment(1);
-        if let Some((span, reason)) = span.zip(failure) {
-            span.fail(reason);
-        }
-        result
+        (caller, Observed { name, span })
     }
 
     async fn carry_out(

@@ -1,7 +1,8 @@
 //! MCP's methods.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
+use futures_util::FutureExt;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
@@ -15,9 +16,10 @@ use rmcp::{
 use serde_json::json;
 use taskkeep_core::{
     Error, ErrorKind,
-    model::{Message, SendMessageResponse, Task, TaskState, TaskStatus},
+    model::{Message, TaskState, TaskStatus},
 };
-use taskkeep_engine::Service;
+use taskkeep_engine::{Begun, Following, Service};
+use tokio::time::timeout;
 
 use super::{
     pause::{self, Pause},
@@ -81,8 +83,10 @@ impl ServerHandler for Handler {
                 format!("There is no tool {}. tools/list names them.", quoted(&request.name));
             return Err(ErrorData::invalid_params(problem, None));
         }
+        // Boxed, here and below, since rmcp moves the future of any request several times.
+        let call = self.call(agent, helper, request, &context).boxed();
         // A host that hangs up ends only the wait.
-        let called = context.ct.run_until_cancelled(self.call(agent, helper, request, &context));
+        let called = context.ct.run_until_cancelled(call);
         let called = called.await.ok_or_else(|| ErrorData::internal_error("canceled", None))?;
         Ok(called.unwrap_or_else(|fault| result::of_fault(&fault).into()))
     }
@@ -93,17 +97,21 @@ impl ServerHandler for Handler {
         context: Context,
     ) -> Result<GetTaskResult, ErrorData> {
         let handle = self.0.handle(&request.task_id)?;
-        let task = self.0.get(&handle).await?;
-        Ok(GetTaskResult::new(self.describe(&handle, &task, &Host::of(&context)).await?))
+        let following = self.0.follow(&handle).boxed().await?;
+        let host = Host::of(&context);
+        Ok(GetTaskResult::new(self.describe(&handle, following, &host).boxed().await?))
     }
 
     async fn update_task(&self, request: UpdateTaskParams, _: Context) -> Result<(), ErrorData> {
         let handle = self.0.handle(&request.task_id)?;
-        Ok(self.take_input(&handle, &request.input_responses, &["decline", "cancel"]).await?)
+        Ok(self
+            .take_input(&handle, &request.input_responses, &["decline", "cancel"])
+            .boxed()
+            .await?)
     }
 
     async fn cancel_task(&self, request: CancelTaskParams, _: Context) -> Result<(), ErrorData> {
-        Ok(self.0.cancel(&self.0.handle(&request.task_id)?).await?)
+        Ok(self.0.cancel(&self.0.handle(&request.task_id)?).boxed().await?)
     }
 }
 
@@ -118,36 +126,51 @@ impl Handler {
         let (visit, host) = (&self.0, Host::of(context));
         let mut arguments = Arguments::read(request.arguments)?;
         let responses = request.input_responses.unwrap_or_default();
-        let handle = match (request.request_state, agent, helper) {
+        let mut hold = None;
+        let (handle, following) = match (request.request_state, agent, helper) {
             // The host calls again, with what its user entered.
             (Some(task), ..) => {
                 let handle = visit.handle(&task)?;
-                self.take_input(&handle, &responses, &["decline"]).await?;
-                handle
+                self.take_input(&handle, &responses, &["decline"]).boxed().await?;
+                (handle, None)
             }
-            (None, Some(agent), _) => match visit.send(agent, self.opening(&mut arguments)?).await?
-            {
-                SendMessageResponse::Message(reply) => return Ok(result::of_reply(&reply).into()),
-                SendMessageResponse::Task(task) => {
-                    let handle = Handle { agent: agent.clone(), id: task.id.clone() };
-                    if host.has_tasks {
-                        let seed = self.summary(&handle, &task).await?;
-                        return Ok(CallToolResponse::Task(CreateTaskResult::new(seed)));
-                    }
-                    handle
+            (None, Some(agent), _) => {
+                // First, since a refusal after the send would leave the host a task with no handle.
+                hold = (!host.has_tasks).then(|| visit.hold()).transpose()?;
+                let following = match visit.send(agent, self.opening(&mut arguments)?).await? {
+                    Begun::Reply(reply) => return Ok(result::of_reply(&reply).into()),
+                    Begun::Task(following) => following,
+                };
+                let handle = Handle { agent: agent.clone(), id: following.id().into() };
+                if host.has_tasks {
+                    let seed = self.summary(&handle, &following);
+                    return Ok(CallToolResponse::Task(CreateTaskResult::new(seed)));
                 }
-            },
+                (handle, Some(following))
+            }
             (None, None, helper) => {
                 let handle = visit.handle(arguments.task_id()?)?;
                 match helper {
-                    Some(Helper::Answer) => self.answer(&handle, &mut arguments).await?,
-                    Some(Helper::Cancel) => visit.cancel(&handle).await?,
+                    Some(Helper::Answer) => self.answer(&handle, &mut arguments).boxed().await?,
+                    Some(Helper::Cancel) => visit.cancel(&handle).boxed().await?,
                     Some(Helper::Wait) | None => {}
                 }
-                handle
+                (handle, None)
             }
         };
-        let task = self.wait(&handle, arguments.patience(), context).await?;
+        let mut following = match following {
+            Some(following) => following,
+            None => visit.follow(&handle).await?,
+        };
+        if !following.status().state.is_settled() {
+            let _hold = hold.map_or_else(|| visit.hold(), Ok)?;
+            let waited = timeout(arguments.patience(), wait(&mut following, context)).await;
+            // A shutdown ends the wait too, and the host then gets the task as it is.
+            if let Ok(Err(_)) = waited {
+                following = visit.follow(&handle).await?;
+            }
+        }
+        let task = visit.whole(following).await?;
         // A form that was dismissed is not shown again.
         let is_for_a_form = |pause: &Pause| {
             host.shows_forms && !pause.wants_a_secret() && !responses.contains_key(&pause.key)
@@ -213,45 +236,26 @@ impl Handler {
         }
     }
 
-    async fn wait(
-        &self,
-        handle: &Handle,
-        patience: Duration,
-        context: &Context,
-    ) -> Result<Task, Fault> {
-        let (token, mut count) = (context.meta.get_progress_token(), 0.0);
-        let report = |status: TaskStatus| {
-            count += 1.0;
-            let mut progress = token.clone().map(|it| ProgressNotificationParam::new(it, count));
-            async move {
-                if let Some(mut progress) = progress.take() {
-                    progress.message = Some(note(&status).unwrap_or(status.state.to_string()));
-                    let _ = context.peer.notify_progress(progress).await;
-                }
-            }
-        };
-        self.0.wait(handle, patience, report).await
-    }
-
     /// The task as `working`.
-    async fn summary(&self, handle: &Handle, task: &Task) -> Result<mcp::Task, Fault> {
-        let updated = task.status.timestamp.unwrap_or_default();
-        let (created, status) = (self.0.created(handle).await?, mcp::TaskStatus::Working);
+    fn summary(&self, handle: &Handle, task: &Following) -> mcp::Task {
+        let updated = task.status().timestamp.unwrap_or_default();
+        let (created, status) = (task.created(), mcp::TaskStatus::Working);
         let mut summary =
             mcp::Task::new(handle.to_string(), status, created.to_string(), updated.to_string());
-        summary.status_message = note(&task.status);
+        summary.status_message = note(task.status());
         // A task that has been quiet for long is polled less often.
         let quiet = self.0.server.now().since(updated).as_millis() as u64;
-        Ok(summary.with_poll_interval_ms((quiet / 10).clamp(200, 5000)))
+        summary.with_poll_interval_ms((quiet / 10).clamp(200, 5000))
     }
 
     async fn describe(
         &self,
         handle: &Handle,
-        task: &Task,
+        following: Following,
         host: &Host,
     ) -> Result<DetailedTask, Fault> {
-        let (visit, mut summary) = (&self.0, self.summary(handle, task).await?);
+        let (visit, mut summary) = (&self.0, self.summary(handle, &following));
+        let task = &visit.whole(following).await?;
         let payload = match (Pause::of(task), task.status.state) {
             (Some(pause), _) if !pause.wants_a_secret() => {
                 TaskPayload::InputRequired { input_requests: pause.as_form() }
@@ -277,6 +281,21 @@ impl Handler {
         };
         Ok(DetailedTask::new(summary, payload))
     }
+}
+
+/// Follows a task until it ends or pauses, and tells the host of each status before that.
+async fn wait(task: &mut Following, context: &Context) -> Result<(), Error> {
+    let (token, mut count) = (context.meta.get_progress_token(), 0.0);
+    while !task.status().state.is_settled() {
+        if let Some(token) = &token {
+            count += 1.0;
+            let mut progress = ProgressNotificationParam::new(token.clone(), count);
+            progress.message = Some(note(task.status()).unwrap_or(task.status().state.to_string()));
+            let _ = context.peer.notify_progress(progress).await;
+        }
+        task.advance().await?;
+    }
+    Ok(())
 }
 
 fn note(status: &TaskStatus) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rmcp::model::CallToolResult;
+use rmcp::model::{CallToolResult, ContentBlock, Resource, ResourceContents};
 use serde_json::{Value, json};
 use taskkeep_core::model::{Content, Message, Part, Task, TaskState};
 
@@ -93,43 +93,40 @@ pub(super) fn console_page(visit: &Visit, handle: &Handle) -> String {
     format!("{}/console#/task?id={}", visit.root(), handle.id)
 }
 
-fn result(blocks: Vec<Value>, mut about: Option<Value>, is_error: bool) -> CallToolResult {
+fn result(blocks: Vec<ContentBlock>, mut about: Option<Value>, is_error: bool) -> CallToolResult {
     // Some hosts show their model only the structured content, so that has the text too.
     if let Some(Value::Object(about)) = &mut about {
-        let texts: Vec<_> = blocks.iter().filter_map(|block| block["text"].as_str()).collect();
+        let texts: Vec<_> =
+            blocks.iter().filter_map(|block| Some(&*block.as_text()?.text)).collect();
         about.insert("text".into(), texts.join("\n").into());
         about.retain(|_, value| !value.is_null());
     }
-    let read = |block| serde_json::from_value(block).expect("the blocks are MCP's");
-    let blocks = blocks.into_iter().map(read).collect();
     let mut result =
         if is_error { CallToolResult::error(blocks) } else { CallToolResult::success(blocks) };
     result.structured_content = about;
     result
 }
 
-fn text(text: &str) -> Value {
-    json!({"type": "text", "text": text})
+fn text(text: &str) -> ContentBlock {
+    ContentBlock::text(text)
 }
 
-fn block(part: &Part) -> Value {
+fn block(part: &Part) -> ContentBlock {
     let media_type = part.effective_media_type();
     let name = if part.filename.is_empty() { "file" } else { &part.filename };
     match &part.content {
         Content::Text(said) => text(said),
         Content::Data(data) => text(data.text()),
         Content::Url(url) => {
-            json!({"type": "resource_link", "uri": url, "name": name, "mimeType": media_type})
+            ContentBlock::resource_link(Resource::new(url, name).with_mime_type(media_type))
         }
         Content::Raw(bytes) => match (media_type.split('/').next(), STANDARD.encode(bytes)) {
-            (Some(kind @ ("image" | "audio")), data) => {
-                json!({"type": kind, "data": data, "mimeType": media_type})
-            }
+            (Some("image"), data) => ContentBlock::image(data, media_type),
+            (Some("audio"), data) => ContentBlock::audio(data, media_type),
             (_, blob) => {
                 let name = utf8_percent_encode(name, NON_ALPHANUMERIC).to_string();
                 let uri = format!("taskkeep:///{}", name.replace("%2E", "."));
-                let resource = json!({"uri": uri, "mimeType": media_type, "blob": blob});
-                json!({"type": "resource", "resource": resource})
+                ContentBlock::resource(ResourceContents::blob(blob, uri).with_mime_type(media_type))
             }
         },
     }

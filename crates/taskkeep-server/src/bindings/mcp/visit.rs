@@ -1,22 +1,18 @@
 //! One request's way to the operations.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
 use axum::http::request::Parts;
-use futures_util::StreamExt;
 use taskkeep_core::{
-    Count, Error, ErrorKind, Timestamp,
-    model::{
-        GetTaskRequest, Message, Role, SendMessageRequest, SendMessageResponse, StreamResponse,
-        Task, TaskIdRequest, TaskStatus,
-    },
+    Count, Error, ErrorKind,
+    model::{Message, Role, SendMessageRequest, Task, TaskIdRequest},
 };
-use taskkeep_engine::{Service, Tab};
+use taskkeep_engine::{Begun, Following, Service, Tab};
 
 use crate::{
-    access::Identity,
+    access::{Hold, Identity},
     card::Address,
-    operation::{Call, Operation, Reply, ReplyOrEvents},
+    operation::{Call, Operation},
     server::Server,
     wire::{
         fault::{Fault, Kind},
@@ -61,84 +57,57 @@ impl Visit {
         &self,
         agent: &Arc<Service>,
         mut message: Message,
-    ) -> Result<SendMessageResponse, Fault> {
+    ) -> Result<Begun, Fault> {
         message.role = Role::User;
         if message.message_id.is_empty() {
             message.message_id = uuid::Uuid::now_v7().to_string();
         }
-        let mut request = SendMessageRequest { message: Some(message), ..Default::default() };
-        request.configuration.return_immediately = true;
-        request.configuration.history_length = Some(Count(0));
+        let request = SendMessageRequest { message: Some(message), ..Default::default() };
         let call = self.call(agent);
-        match call.perform(Operation::Send(request), Version::V1_0).await? {
-            ReplyOrEvents::Reply(Reply::Sent(SendMessageResponse::Message(reply))) => {
-                Ok(SendMessageResponse::Message(call.contents().resolve(reply).await?))
-            }
-            ReplyOrEvents::Reply(Reply::Sent(task)) => Ok(task),
-            _ => unreachable!("a send gives a task or a message"),
-        }
+        let (caller, observed) = call.observe("SendMessage", agent, Version::V1_0);
+        let begun = agent.begin(&caller, request).await.map_err(Fault::from);
+        observed.end(&begun);
+        Ok(match begun? {
+            Begun::Reply(reply) => Begun::Reply(call.contents().resolve(reply).await?),
+            task @ Begun::Task(_) => task,
+        })
+    }
+
+    pub(super) async fn follow(&self, Handle { agent, id }: &Handle) -> Result<Following, Fault> {
+        let (caller, observed) = self.call(agent).observe("GetTask", agent, Version::V1_0);
+        let following = agent.follow(&caller, id).await.map_err(Fault::from);
+        observed.end(&following);
+        following
+    }
+
+    pub(super) async fn get(&self, handle: &Handle) -> Result<Task, Fault> {
+        self.whole(self.follow(handle).await?).await
     }
 
     /// The task, with its content. One that is still running has no output to show.
-    pub(super) async fn get(&self, handle: &Handle) -> Result<Task, Fault> {
-        let (id, history_length) = (handle.id.clone(), Some(Count(0)));
-        let get = Operation::Get(GetTaskRequest { id, history_length, ..Default::default() });
-        let call = self.call(&handle.agent);
-        let ReplyOrEvents::Reply(Reply::Task(mut task)) = call.perform(get, Version::V1_0).await?
-        else {
-            unreachable!("a read gives a task")
-        };
+    pub(super) async fn whole(&self, following: Following) -> Result<Task, Fault> {
+        let mut task = following.into_task(Some(Count(0))).await?;
         if !task.status.state.is_settled() {
             task.artifacts.clear();
         }
-        Ok(call.contents().resolve(task).await?)
+        Ok(self.server.engine.contents(self.tab.clone()).resolve(task).await?)
     }
 
-    pub(super) async fn created(&self, handle: &Handle) -> Result<Timestamp, Fault> {
-        Ok(self.call(&handle.agent).created(&handle.id).await?)
+    /// A wait counts as one of its owner's streams.
+    pub(super) fn hold(&self) -> Result<Hold, Fault> {
+        self.server.quotas.hold_stream(&self.identity.owner)
     }
 
     /// Does nothing to a task that has ended.
     pub(super) async fn cancel(&self, handle: &Handle) -> Result<(), Fault> {
-        let (call, cancel) = (self.call(&handle.agent), Operation::Cancel(named(handle)));
+        let named = TaskIdRequest { id: handle.id.clone(), ..Default::default() };
+        let (call, cancel) = (self.call(&handle.agent), Operation::Cancel(named));
         unless(ErrorKind::TaskNotCancelable, call.perform(cancel, Version::V1_0).await).map(drop)
-    }
-
-    /// The task once it has ended or paused, or after `patience`. `report` gets each status before that.
-    pub(super) async fn wait<F: Future<Output = ()>>(
-        &self,
-        handle: &Handle,
-        patience: Duration,
-        mut report: impl FnMut(TaskStatus) -> F,
-    ) -> Result<Task, Fault> {
-        let (call, subscribe) = (self.call(&handle.agent), Operation::Subscribe(named(handle)));
-        let opened = call.perform(subscribe, Version::V1_0).await;
-        if let Some(ReplyOrEvents::Events(mut events)) =
-            unless(ErrorKind::UnsupportedOperation, opened)?
-        {
-            let following = async {
-                while let Some(Ok((_, event))) = events.next().await {
-                    drop(self.tab.take());
-                    match event {
-                        _ if event.state().is_some_and(|state| state.is_settled()) => break,
-                        StreamResponse::Task(task) => report(task.status).await,
-                        StreamResponse::StatusUpdate(update) => report(update.status).await,
-                        StreamResponse::ArtifactUpdate(_) | StreamResponse::Message(_) => {}
-                    }
-                }
-            };
-            let _ = tokio::time::timeout(patience, following).await;
-        }
-        self.get(handle).await
     }
 
     fn call<'a>(&'a self, agent: &'a Arc<Service>) -> Call<'a> {
         Call::again(&self.server, &self.request, agent, self.identity.clone(), self.tab.clone())
     }
-}
-
-fn named(handle: &Handle) -> TaskIdRequest {
-    TaskIdRequest { id: handle.id.clone(), ..Default::default() }
 }
 
 /// Gives `None` for a refusal of the `expected` kind.
