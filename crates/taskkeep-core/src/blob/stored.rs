@@ -43,6 +43,15 @@ impl Stored {
         // One check of all the text is quicker than serde's check of each string.
         serde_json::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?)
     }
+
+    /// Reads the first item of an array that [`Self::encode`] wrote, and none of the rest.
+    pub fn decode_first<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+        let _storage = ForStorage::begin();
+        let items = str::from_utf8(json.get(1..).unwrap_or_default());
+        T::deserialize(&mut serde_json::Deserializer::from_str(
+            items.map_err(serde::de::Error::custom)?,
+        ))
+    }
 }
 
 impl From<Vec<u8>> for Stored {

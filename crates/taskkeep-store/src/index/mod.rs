@@ -2,7 +2,7 @@
 //!
 //! It is made in the background, a segment of 1024 keys at a time, and is only a short cut: a segment
 //! that is not there, being new or having lost a task, is read from its tasks. So an answer is never
-//! stale, and a send pays for none of it.
+//! stale, and no send waits for it.
 
 mod search;
 mod usage;

@@ -3,9 +3,6 @@
 //! A word is kept as 27 bits of its CRC-32. Five pick the bucket, and the other 22 are stored with
 //! ten for the task, in four bytes. So a match may be false, and is checked against the request.
 
-use std::fmt;
-
-use serde::{Deserialize, Deserializer, de};
 use taskkeep_core::{
     blob::{Form, Stored},
     lifecycle::{Event, Record},
@@ -121,7 +118,7 @@ pub(super) async fn text_of(
 async fn add_request(text: &mut String, reads: &dyn Reads, task: &str, page: Page) -> Result<()> {
     let Page { last, only_chunks, value } = page;
     let json = read_body(reads, Address::Page { task, last, only_chunks }, value).await?;
-    let First(event) = sized(json.len(), move || Stored::decode(&json)).await?;
+    let event: Event = sized(json.len(), move || Stored::decode_first(&json)).await?;
     let add = |text: &mut String, more: &str| {
         text.push(' ');
         text.push_str(&more[..more.floor_char_boundary(MAX_TEXT_BYTES.saturating_sub(text.len()))]);
@@ -157,33 +154,5 @@ fn each_scalar(value: &serde_json::Value, visit: &mut dyn FnMut(&str)) {
             each_scalar(field, visit);
         }),
         scalar => visit(&scalar.to_string()),
-    }
-}
-
-/// The first event of a page. The rest are skipped, which costs much less than reading them.
-struct First(Event);
-
-impl<'de> Deserialize<'de> for First {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
-        struct Visitor;
-
-        impl<'de> de::Visitor<'de> for Visitor {
-            type Value = First;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a page of events")
-            }
-
-            fn visit_seq<A: de::SeqAccess<'de>>(
-                self,
-                mut events: A,
-            ) -> std::result::Result<First, A::Error> {
-                let first =
-                    events.next_element()?.ok_or_else(|| de::Error::invalid_length(0, &self))?;
-                while events.next_element::<de::IgnoredAny>()?.is_some() {}
-                Ok(First(first))
-            }
-        }
-        deserializer.deserialize_seq(Visitor)
     }
 }

@@ -54,7 +54,9 @@ impl Index for SqliteStore {
         requests: bool,
     ) -> Result<Vec<Keyed<(Record, Option<Page>)>>> {
         let first_page = match requests {
-            true => "(SELECT min(at) FROM log WHERE at > key << 28 AND at < (key + 1) << 28)",
+            true => {
+                "(SELECT at FROM log WHERE at > key << 28 AND at < (key + 1) << 28 ORDER BY at LIMIT 1)"
+            }
             false => "NULL",
         };
         let select = format!(

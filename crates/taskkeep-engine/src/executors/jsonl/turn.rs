@@ -1,6 +1,7 @@
 //! One turn, spoken to a process.
 
 use std::{
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -94,10 +95,11 @@ impl ProcessTurn {
         let mut requests = FuturesUnordered::<BoxFuture<'_, ()>>::new();
         // Dropping it ends the wait of the `receive` that is under way, if one is.
         let mut receiving = None;
+        let mut stopped = pin!(turn.stopped());
         loop {
             let heard = tokio::select! {
                 biased;
-                reason = turn.stopped() => return Ok(self.stop(reason).await),
+                reason = &mut stopped => return Ok(self.stop(reason).await),
                 Some(()) = requests.next() => continue,
                 heard = self.heard.recv(), if requests.len() < MAX_OPEN_REQUESTS => heard,
             };

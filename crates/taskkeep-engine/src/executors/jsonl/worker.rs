@@ -1,8 +1,9 @@
 //! One `jsonl` process, and the turns that share its pipes.
 
-use std::{borrow::Cow, collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use rustix::process::Signal;
@@ -209,7 +210,7 @@ impl Process {
             stdin: sender,
             room_for_a_piece: Arc::new(Semaphore::new(1)),
             room_for_lines: Arc::new(Semaphore::new(BACKLOG_BYTES as usize)),
-            turns: Mutex::new(Some(HashMap::new())),
+            turns: Mutex::new(Some(HashMap::default())),
         });
         Ok((Self { worker, child, stdout, stdin: (stdin, receiver) }, ready))
     }
@@ -281,11 +282,22 @@ async fn feed(
 }
 
 /// The line is empty if it is not UTF-8: mending it would change the agent's output in silence.
-fn protocol_line(bytes: &[u8]) -> Option<(Heading, String)> {
-    let text = String::from_utf8_lossy(bytes);
-    let line = text.trim_start_matches('\u{feff}').trim();
-    let heading = Heading::of(line)?;
-    Some((heading, if matches!(text, Cow::Borrowed(_)) { line.into() } else { String::new() }))
+fn protocol_line(bytes: Vec<u8>) -> Result<(Heading, String), Vec<u8>> {
+    fn bare(text: &str) -> &str {
+        text.trim_start_matches('\u{feff}').trim()
+    }
+    match String::from_utf8(bytes) {
+        Ok(mut line) => {
+            let Some(heading) = Heading::of(bare(&line)) else { return Err(line.into()) };
+            line.truncate(line.trim_end().len());
+            line.drain(..line.len() - bare(&line).len());
+            Ok((heading, line))
+        }
+        Err(error) => match Heading::of(bare(&String::from_utf8_lossy(error.as_bytes()))) {
+            Some(heading) => Ok((heading, String::new())),
+            None => Err(error.into_bytes()),
+        },
+    }
 }
 
 impl Lines {
@@ -306,7 +318,7 @@ impl Lines {
                 );
                 return None;
             }
-            match sized(length, move || protocol_line(&bytes).ok_or(bytes)).await {
+            match sized(length, move || protocol_line(bytes)).await {
                 Ok(line) => return Some(line),
                 Err(other) => self.log.log(&other),
             }
