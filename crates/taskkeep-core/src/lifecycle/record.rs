@@ -312,11 +312,6 @@ impl Record {
         self.progress.phase == Phase::Running
     }
 
-    /// The time from its latest status to its agent's latest act.
-    pub fn at_work_for(&self) -> Duration {
-        Timestamp::from_micros(self.progress.turn.last_act).since(self.updated)
-    }
-
     /// Which turn of the task this is, from 1.
     pub fn turn_number(&self) -> u64 {
         self.progress.turn.index + 1

@@ -49,7 +49,7 @@ pub(crate) async fn deadlines(host: Arc<Host>) {
 /// Waits until a turn is due, holding no seat.
 async fn until_due(host: &Host) {
     while !host.seats.has_backlog() && !host.retired.is_cancelled() {
-        let next_due = claim(host, Lane::Turns, 0).await.next_due;
+        let next_due = Sharing::default().claim(host, 0).await.0.next_due;
         if next_due.is_some_and(|due| due <= host.node.now()) {
             return;
         }
@@ -59,7 +59,7 @@ async fn until_due(host: &Host) {
 
 /// Claims only as many turns as there are seats reserved for.
 async fn drain_turns(host: &Arc<Host>) {
-    let (seats, mut wanted) = (&host.seats, FIRST_CLAIM);
+    let (seats, mut wanted, mut sharing) = (&host.seats, FIRST_CLAIM, Sharing::default());
     while !host.retired.is_cancelled() {
         let first = match seats.try_reserve() {
             Some(first) => first,
@@ -73,15 +73,44 @@ async fn drain_turns(host: &Arc<Host>) {
         };
         let more = std::iter::from_fn(|| seats.try_reserve()).take(wanted - 1);
         let reserved: Vec<_> = [first].into_iter().chain(more).collect();
-        let Claimed { items, next_due } = claim(host, Lane::Turns, reserved.len()).await;
-        let is_drained =
-            items.len() < reserved.len() || next_due.is_none_or(|due| due > host.node.now());
+        let (Claimed { items, next_due }, is_drained) = sharing.claim(host, reserved.len()).await;
         start(host, items, reserved);
         seats.set_backlog(!is_drained);
         if is_drained {
             return nap(host, Lane::Turns, next_due).await;
         }
         wanted = (4 * wanted).min(MAX_CLAIM);
+    }
+}
+
+/// Shares seats between the timers that are due and the other turns, so that neither holds up the other.
+#[derive(Default)]
+struct Sharing {
+    /// Whether the last claim left turns that are due, and whether it left timers.
+    has_more: (bool, bool),
+    gives_timers_the_odd_seat: bool,
+}
+
+impl Sharing {
+    /// Also says whether there is nothing more to take.
+    async fn claim(&mut self, host: &Host, seats: usize) -> (Claimed<Held>, bool) {
+        let for_timers = match self.has_more {
+            (true, false) => 0,
+            (false, true) => seats,
+            _ => (seats + usize::from(self.gives_timers_the_odd_seat)) / 2,
+        };
+        let (mut turns, timers) = tokio::join!(
+            claim(host, Lane::Turns, seats - for_timers),
+            claim(host, Lane::Timers, for_timers)
+        );
+        let now = host.node.now();
+        let has_more = |claimed: &Claimed<Held>, limit| {
+            claimed.items.len() == limit && claimed.next_due.is_some_and(|due| due <= now)
+        };
+        self.has_more = (has_more(&turns, seats - for_timers), has_more(&timers, for_timers));
+        self.gives_timers_the_odd_seat = !self.gives_timers_the_odd_seat;
+        turns.add(timers);
+        (turns, self.has_more == (false, false))
     }
 }
 
@@ -92,9 +121,8 @@ async fn claim(host: &Host, lane: Lane, limit: usize) -> Claimed<Held> {
         let limit = (limit - all.items.len()) as u32;
         let claim =
             || node.store.claim(Claim { agent: agent.into(), lane, now: node.now(), limit });
-        if let Ok(Claimed { items, next_due }) = node.persist(claim).await {
-            all.items.extend(items);
-            all.next_due = all.next_due.into_iter().chain(next_due).min();
+        if let Ok(claimed) = node.persist(claim).await {
+            all.add(claimed);
         }
     }
     all

@@ -15,6 +15,7 @@ pub(crate) struct Host {
     pub(crate) node: Arc<Node>,
     pub(crate) spec: AgentSpec,
     pub(crate) seats: Seats,
+    /// For turns and timers, which share the seats, and for deadlines.
     lanes: [Notify; 2],
     /// Canceled when a reload replaces it or the engine closes. Its running turns go on.
     pub(crate) retired: CancellationToken,
@@ -58,7 +59,8 @@ impl Host {
     /// Notified when there may be something new to claim. A turn that outlasts a reload wakes
     /// the successor.
     pub(crate) fn lane(&self, lane: Lane) -> &Notify {
-        self.successor().map_or(&self.lanes[lane as usize], |next| next.lane(lane))
+        let own = &self.lanes[usize::from(lane == Lane::Deadlines)];
+        self.successor().map_or(own, |next| next.lane(lane))
     }
 
     /// The host that a reload has put in its place.

@@ -1,7 +1,7 @@
 //! Carries a turn's acts to the store. One commit is in flight at a time, and the agent goes on
 //! meanwhile: what it does in that time makes up the next.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt,
@@ -18,6 +18,7 @@ use taskkeep_core::{
 use taskkeep_store::{
     Advanced, Amendment, Change, Fence, StoreError, Written, offload::sized, read_posted,
 };
+use tokio::time::{Sleep, sleep};
 
 use super::{
     Host,
@@ -33,6 +34,12 @@ use crate::{
 /// A stream that has this many events to send is worth waking a thread for.
 const EVENTS_FOR_A_THREAD: usize = 32;
 
+/// A turn with this much of its window waiting for the next commit would soon have to stop.
+const ROOM_TO_HURRY_FOR: u32 = 64 << 10;
+
+/// An agent that finishes an artifact usually ends its turn next, and one commit then takes both.
+const WAIT_FOR_AN_ENDING: Duration = Duration::from_millis(1);
+
 pub(super) struct Runner {
     pub(super) host: Arc<Host>,
     pub(super) turn: ActiveTurn,
@@ -42,6 +49,10 @@ pub(super) struct Runner {
     pub(super) acks: Acks,
     /// An act that waits until the log has been read for it. Later acts wait behind it.
     held_back: Option<Box<(Queued, Rewind)>>,
+    /// Whether the store may be holding back the commit in flight.
+    is_unhurried: bool,
+    /// Set while a finished artifact waits for the turn's ending.
+    lingering: Option<Pin<Box<Sleep>>>,
 }
 
 /// What the agent is owed once some acts are on disk.
@@ -72,14 +83,23 @@ enum Committed {
 
 impl Runner {
     pub(super) fn new(host: Arc<Host>, turn: ActiveTurn, fence: Fence, feed: Feed) -> Self {
-        Self { host, turn, fence, feed, acks: Acks::default(), held_back: None }
+        Self {
+            host,
+            turn,
+            fence,
+            feed,
+            acks: Acks::default(),
+            held_back: None,
+            is_unhurried: false,
+            lingering: None,
+        }
     }
 
     /// Runs until the turn's ending is stored, or the task is taken away.
     pub(super) async fn run(&mut self, attempt: &mut Attempt) {
         let (mut in_flight, mut its_acks, mut crashed) = (None, Acks::default(), false);
         loop {
-            if in_flight.is_none() {
+            if in_flight.is_none() && self.lingering.is_none() {
                 in_flight = self.commit();
                 if in_flight.is_some() {
                     its_acks = std::mem::take(&mut self.acks);
@@ -109,7 +129,7 @@ impl Runner {
             tokio::select! {
                 biased;
                 Some(committed) = OptionFuture::from(in_flight.as_mut()) => {
-                    in_flight = None;
+                    (in_flight, self.is_unhurried) = (None, false);
                     match committed {
                         Committed::Stored(change) => {
                             self.stored(&change);
@@ -126,7 +146,12 @@ impl Runner {
                 // Once the turn has ended, a new epoch may be the result of its own last commit, which
                 // still has to be announced. So only a running turn gives way at once.
                 () = self.feed.superseded(), if is_running => break,
-                act = attempt.next(), if is_running && self.held_back.is_none() => self.apply(act, attempt),
+                act = attempt.next(), if is_running && self.held_back.is_none() => {
+                    let finishes_artifact = matches!(&act.act, Act::Write { chunk, .. } if chunk.last_chunk);
+                    self.apply(act, attempt);
+                    self.pace(finishes_artifact);
+                }
+                Some(()) = OptionFuture::from(self.lingering.as_mut()) => self.lingering = None,
             }
         }
         attempt.stop(self.why_superseded().await);
@@ -146,6 +171,22 @@ impl Runner {
                 attempt.turn.stored(room);
             }
             next = attempt.next_queued();
+        }
+    }
+
+    /// Chunks alone may wait for company, but not once something more pressing is behind them.
+    fn pace(&mut self, finishes_artifact: bool) {
+        let is_pressed = !self.turn.record().is_running()
+            || !self.acks.waiting.is_empty()
+            || self.held_back.is_some()
+            || self.acks.room >= ROOM_TO_HURRY_FOR;
+        if is_pressed {
+            self.lingering = None;
+            if std::mem::take(&mut self.is_unhurried) {
+                self.host.node.store.hurry();
+            }
+        } else if finishes_artifact {
+            self.lingering.get_or_insert_with(|| Box::pin(sleep(WAIT_FOR_AN_ENDING)));
         }
     }
 
@@ -213,6 +254,7 @@ impl Runner {
         Some(match encode(self.turn.record().clone(), decision) {
             Either::Left(at_once) => {
                 let (change, blobs) = at_once.into_inner();
+                self.is_unhurried = change.may_wait();
                 Box::pin(commit(host, fence, change.into(), blobs))
             }
             Either::Right(later) => Box::pin(

@@ -14,6 +14,7 @@ mod client;
 mod link;
 #[path = "../../../taskkeep-store/tests/model/mod.rs"]
 mod model;
+mod pace;
 mod process;
 mod team;
 mod world;

@@ -10,6 +10,9 @@ use taskkeep_core::{
 
 use super::{Address, Encoder, EntryPage, MemoryRow, Page, Value};
 
+/// More chunks than this are company enough for each other.
+const FEW_CHUNKS: usize = 16;
+
 /// One atomic write to one task.
 #[derive(Debug)]
 pub struct Change {
@@ -162,11 +165,13 @@ impl Change {
         Ok(self)
     }
 
-    /// Whether it has chunks, and nothing that an agent or a client waits for.
-    pub(crate) fn is_only_output(&self) -> bool {
+    /// Whether it has a few chunks of unfinished output, and nothing that an agent or a client waits for.
+    pub fn may_wait(&self) -> bool {
         let has_more =
             self.schedule.is_some() || !self.variables.is_empty() || !self.entries.is_empty();
-        !has_more && !self.pages.is_empty() && self.pages.iter().all(|page| page.only_chunks)
+        !has_more
+            && (1..=FEW_CHUNKS).contains(&self.events.len())
+            && self.events.iter().all(|it| matches!(it, Event::Chunk(chunk) if !chunk.last_chunk))
     }
 
     /// The number of its first event, or if it has none that of the task's last.

@@ -30,13 +30,15 @@ pub trait Queues {
     async fn heads(&self, ids: Vec<String>) -> Result<Vec<Head>>;
 }
 
-/// One of an agent's two queues. The numbers are a storage format.
+/// One of an agent's queues. The numbers are a storage format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Lane {
     /// Tasks whose next turn needs a seat.
     Turns = 0,
     /// Pauses that time out. They need no seat, so they must not queue for one.
     Deadlines = 1,
+    /// Tasks that sleep. They wait apart, so that many which wake together hold up no other.
+    Timers = 3,
 }
 
 impl Lane {
@@ -45,7 +47,7 @@ impl Lane {
         let zero = Timestamp::default();
         match schedule {
             Schedule::Now => Some((Self::Turns, zero)),
-            Schedule::At(at) => Some((Self::Turns, at.max(zero))),
+            Schedule::At(at) => Some((Self::Timers, at.max(zero))),
             Schedule::Deadline(at) => Some((Self::Deadlines, at.max(zero))),
             Schedule::Running | Schedule::Never => None,
         }
@@ -75,6 +77,12 @@ pub struct Claimed<T> {
 }
 
 impl<T> Claimed<T> {
+    /// Adds what another claim found.
+    pub fn add(&mut self, other: Self) {
+        self.items.extend(other.items);
+        self.next_due = self.next_due.into_iter().chain(other.next_due).min();
+    }
+
     /// Leaves out what cannot be read. It stays leased, so it holds up none of the rest.
     pub(crate) fn of(rows: impl IntoIterator<Item = Result<T>>, next_due: Option<i64>) -> Self {
         let complain = |error: &_| tracing::error!("passed over queued work: {error}");

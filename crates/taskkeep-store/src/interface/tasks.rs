@@ -27,6 +27,10 @@ pub trait Tasks {
     /// changes nothing, and has the same result.
     async fn advance(&self, fence: Fence, change: Arc<Change>) -> Result<Advanced>;
 
+    /// A change that [may wait](Change::may_wait) can be held back for a moment, to share its
+    /// commit. This ends that, since something more pressing is queued behind one.
+    fn hurry(&self) {}
+
     /// Keeps a snapshot of a task, unless it has a later one of that kind.
     async fn save_snapshot(&self, id: &str, snapshot: Snapshot) -> Result<()>;
 

@@ -38,7 +38,7 @@ use self::{
     hints::Hints,
     writer::Writer,
 };
-use crate::{Admin, Index, Reads, Result, Store};
+use crate::{Admin, Index, Lane, Reads, Result, Store};
 
 /// With one to commit, one to listen and the admin's two, a node opens 15 connections at most.
 const REQUEST_CONNECTIONS: usize = 8;
@@ -57,8 +57,8 @@ struct Shared {
     upkeep: Database,
     hints: Arc<Hints>,
     lease: Duration,
-    /// The owner who was last given a seat, for each agent.
-    last_served: Mutex<HashMap<String, String>>,
+    /// The owner who was last served, in each queue of each agent.
+    last_served: Mutex<HashMap<(String, Lane), String>>,
 }
 
 impl PostgresStore {

@@ -38,7 +38,8 @@ impl Queues for PostgresStore {
              FROM (SELECT (held).*, next_due FROM taskkeep.claim_tasks($1, $2, $3, $4, $5, $6)) claimed"
         );
         self.detached(|shared| async move {
-            let served = shared.last_served.lock().get(&agent).cloned();
+            let queue = (agent.clone(), lane);
+            let served = shared.last_served.lock().get(&queue).cloned();
             let params: [&dyn Param; _] = [
                 &agent.as_bytes(),
                 &(lane as i64),
@@ -49,7 +50,7 @@ impl Queues for PostgresStore {
             ];
             let claimed = claimed(shared.upkeep.query(&claim, &params).await?, held)?;
             if let Some(last) = claimed.items.last() {
-                shared.last_served.lock().insert(agent, last.record.scope.owner.clone());
+                shared.last_served.lock().insert(queue, last.record.scope.owner.clone());
             }
             Ok(claimed)
         })

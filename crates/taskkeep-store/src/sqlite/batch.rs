@@ -11,7 +11,7 @@ use super::{
     journal::{self, Journal, Pending, Which},
     tables,
 };
-use crate::{Fence, Handled, RequestKey, Result, StoreError};
+use crate::{Fence, Handled, Lane, RequestKey, Result, StoreError};
 
 pub(super) struct Batch {
     pub(super) db: Connection,
@@ -20,8 +20,8 @@ pub(super) struct Batch {
     pub(super) journal: Journal,
     /// By id, the tasks whose next change may go into the journal.
     pub(super) running: foldhash::HashMap<String, Running>,
-    /// The owner who was last given a seat, for each agent.
-    pub(super) last_served: HashMap<String, String>,
+    /// The owner who was last served, in each queue of each agent.
+    pub(super) last_served: HashMap<(String, Lane), String>,
     pub(super) webhooks_due: bool,
     /// False until the store has had a webhook, so that writes need not look for one.
     pub(super) has_webhooks: bool,

@@ -38,12 +38,6 @@ pub(crate) use self::open::open_existing;
 use self::{breakdown::Breakdown, checkpointer::Checkpointer, readers::Readers, writer::Writer};
 use crate::{Change, ExchangeRow, Result, Snapshot, format::Holder, interface::*};
 
-/// A quick turn's first writes never wait for company, since its ending would wait behind them.
-const WRITES_BEFORE_PACING: i64 = 8;
-const QUICK: Duration = Duration::from_millis(15);
-/// More chunks than this are company enough for each other.
-const FEW_CHUNKS: usize = 16;
-
 /// A store in one file, for one server.
 pub struct SqliteStore {
     // Dropped first: the writer then closes last, and folds the WAL into the file.
@@ -131,11 +125,12 @@ impl Tasks for SqliteStore {
     }
 
     async fn advance(&self, fence: Fence, change: Arc<Change>) -> Result<Advanced> {
-        let is_long = fence.writes >= WRITES_BEFORE_PACING || change.record.at_work_for() > QUICK;
-        let is_streaming = is_long && change.events.len() <= FEW_CHUNKS && change.is_only_output();
-        self.writer
-            .run_paced(is_streaming, move |batch| tasks::advance(batch, fence, &change))
-            .await
+        let may_wait = change.may_wait();
+        self.writer.run_paced(may_wait, move |batch| tasks::advance(batch, fence, &change)).await
+    }
+
+    fn hurry(&self) {
+        self.writer.hurry();
     }
 
     async fn save_snapshot(&self, id: &str, snapshot: Snapshot) -> Result<()> {

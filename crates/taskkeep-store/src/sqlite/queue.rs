@@ -1,4 +1,4 @@
-//! The queues of turns and deadlines. With one server to a file, a lease lasts until the next start.
+//! The queues of turns, timers and deadlines. With one server to a file, a lease lasts until the next start.
 
 use rusqlite::{Connection, OptionalExtension, params};
 use taskkeep_core::{lifecycle::Schedule, model::TaskState};
@@ -26,7 +26,7 @@ pub(super) fn columns(schedule: Option<Schedule>) -> (i64, Option<i64>) {
 pub(super) fn release_all(db: &Connection) -> rusqlite::Result<()> {
     db.execute(
         "UPDATE tasks INDEXED BY queue SET due = ?1
-         WHERE agent IN (SELECT agent FROM counts WHERE context = '') AND lane IN (0, 1) AND due = ?2",
+         WHERE agent IN (SELECT agent FROM counts WHERE context = '') AND lane IN (0, 1, 3) AND due = ?2",
         [READY, LEASED],
     )?;
     // Every running task is `working`, so that index finds them.
@@ -42,7 +42,8 @@ pub(super) fn release_all(db: &Connection) -> rusqlite::Result<()> {
 
 pub(super) fn claim(batch: &mut Batch, claim: Claim) -> Result<Claimed<Held>> {
     let Claim { agent, lane, now, limit } = claim;
-    let (db, lane) = (&batch.db, lane as i64);
+    let served = batch.last_served.entry((agent.clone(), lane)).or_default();
+    let (db, lane, mut rows) = (&batch.db, lane as i64, Vec::new());
     if limit > 0 {
         // A few at a time, so that a million timers that fall due together do not hold up the commit.
         db.prepare_cached(
@@ -51,7 +52,6 @@ pub(super) fn claim(batch: &mut Batch, claim: Claim) -> Result<Claimed<Held>> {
         )?
         .execute(params![agent, lane, now.micros()])?;
     }
-    let (served, mut rows) = (batch.last_served.entry(agent.clone()).or_default(), Vec::new());
     while rows.len() < limit as usize {
         let Some((key, owner)) = next_ready(db, &agent, lane, served)? else { break };
         db.prepare_cached(

@@ -14,7 +14,8 @@ DROP TRIGGER IF EXISTS replacing_a_note;
 DROP TRIGGER IF EXISTS deleting_an_exchange;
 
 -- How many messages have been posted to the task's inbox.
--- The column `lane` gains the value 2, for a task that is in no queue and is not running.
+-- The column `lane` gains the value 2, for a task that is in no queue and is not running, and 3 for
+-- a timer. One that format 1 put in lane 0 falls due there.
 ALTER TABLE tasks ADD COLUMN inbox INTEGER NOT NULL DEFAULT 0;
 
 ALTER TABLE notes RENAME TO variables;

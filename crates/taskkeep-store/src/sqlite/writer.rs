@@ -4,6 +4,7 @@ use std::{
     fs::File,
     sync::{
         Arc,
+        atomic::{AtomicBool, Ordering},
         mpsc::{self, RecvTimeoutError, TryRecvError},
     },
     thread::{self, JoinHandle},
@@ -42,6 +43,8 @@ type Reply = Box<dyn FnOnce(&mut Batch, &Result<()>)>;
 pub(super) struct Writer {
     jobs: Option<mpsc::Sender<Job>>,
     thread: Option<JoinHandle<()>>,
+    /// Set to end the wait for company.
+    is_hurried: Arc<AtomicBool>,
     pub(super) ledger: Arc<Ledger>,
 }
 
@@ -55,9 +58,7 @@ struct Committer {
     wakes: broadcast::Sender<Wake>,
     /// When the last commit of jobs began.
     last_write: Instant,
-    /// Whether that one began with a chunk. A chunk after anything else may be a turn's last, and
-    /// its ending would wait behind it.
-    is_streaming: bool,
+    is_hurried: Arc<AtomicBool>,
     erasing_failed: Option<Instant>,
 }
 
@@ -71,6 +72,8 @@ impl Writer {
     ) -> Result<Self> {
         let (batch, (jobs, queue)) = (Batch::recover(db)?, mpsc::channel());
         let (ledger, last_write) = (batch.journal.ledger(), Instant::now());
+        let is_hurried = Arc::<AtomicBool>::default();
+        let hurry = is_hurried.clone();
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || {
             let _if_it_panics = breakdown.clone().on_panic();
             let committer = Committer {
@@ -80,7 +83,7 @@ impl Writer {
                 breakdown,
                 wakes,
                 last_write,
-                is_streaming: false,
+                is_hurried: hurry,
                 erasing_failed: None,
             };
             committer.serve();
@@ -89,6 +92,7 @@ impl Writer {
         Ok(Self {
             jobs: Some(jobs),
             thread: Some(thread.map_err(|error| StoreError::Open(error.to_string()))?),
+            is_hurried,
             ledger,
         })
     }
@@ -119,6 +123,12 @@ impl Writer {
         let (work, result) = with_reply(work);
         self.send(Job { work, may_wait })?;
         result.await.map_err(|_| stopped())?
+    }
+
+    /// Commits at once the jobs that wait for company.
+    pub(super) fn hurry(&self) {
+        self.is_hurried.store(true, Ordering::Release);
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
     }
 
     /// Waits until the tables have all that was committed to the task `id`, or with `None` to any.
@@ -225,10 +235,11 @@ impl Committer {
 
     /// `first`, and if it may wait, the jobs that come until its commit is due.
     fn gather(&mut self, first: Job) -> Vec<Work> {
-        let mut may_wait = first.may_wait && self.is_streaming;
-        self.is_streaming = first.may_wait;
-        let mut jobs = vec![first.work];
-        while may_wait && jobs.len() < MAX_JOBS_IN_A_COMMIT {
+        let (mut may_wait, mut jobs) = (first.may_wait, vec![first.work]);
+        while !self.is_hurried.swap(false, Ordering::Acquire)
+            && may_wait
+            && jobs.len() < MAX_JOBS_IN_A_COMMIT
+        {
             if let Ok(next) = self.queue.try_recv() {
                 may_wait = next.may_wait;
                 jobs.push(next.work);

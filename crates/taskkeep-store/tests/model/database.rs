@@ -41,6 +41,7 @@ pub(crate) struct Database {
     /// What nodes are yet to be told.
     pub(crate) news: Vec<Wake>,
     pub(crate) lapsed_leases: u32,
+    pub(crate) hurries: u32,
     pub(super) bytes_in_a_read: usize,
     pub(super) settings: HashMap<String, Vec<u8>>,
     pub(super) hooks: Hooks,
@@ -177,7 +178,7 @@ impl Database {
         }
         self.erase_unused_blobs();
         self.news.push(Wake::Task(record.id.clone()));
-        if change.schedule.and_then(Lane::of).is_some_and(|(lane, _)| lane == Lane::Turns) {
+        if change.schedule.and_then(Lane::of).is_some_and(|(lane, _)| lane != Lane::Deadlines) {
             self.news.push(Wake::Queue(record.scope.agent.clone()));
         }
         if !change.events.is_empty() && self.hooks.wake(&record.id) {

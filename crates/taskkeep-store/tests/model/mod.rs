@@ -95,6 +95,10 @@ impl<C: Connection> Tasks for Model<C> {
         written.await
     }
 
+    fn hurry(&self) {
+        self.0.database().lock().hurries += 1;
+    }
+
     async fn save_snapshot(&self, id: &str, snapshot: Snapshot) -> Result<()> {
         self.on_task("snapshot", id, |db, id| db.save_snapshot(id, snapshot)).await
     }

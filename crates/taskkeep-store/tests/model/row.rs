@@ -18,7 +18,7 @@ pub(crate) struct Row {
     pub(super) entries: Vec<EntryPage>,
     pub(super) inbox: Vec<Value>,
     pub(super) snapshots: BTreeMap<bool, Snapshot>,
-    pub(super) fence: Fence,
+    pub(crate) fence: Fence,
     /// Where it waits, or would if its lease ended.
     pub(super) place: Option<(Lane, Timestamp)>,
     pub(super) leased_until: Option<Instant>,

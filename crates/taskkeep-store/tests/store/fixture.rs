@@ -209,10 +209,11 @@ impl Fixture {
         all.exchanges
     }
 
-    /// Claims turns, and gives their ids.
+    /// Claims turns and then timers, and gives their ids.
     pub(crate) async fn turns(&self, now: i64, limit: u32) -> Vec<String> {
-        let items = self.claim(Lane::Turns, now, limit).await.items.into_iter();
-        items.map(|held| held.record.id.clone()).collect()
+        let mut claimed = self.claim(Lane::Turns, now, limit).await;
+        claimed.add(self.claim(Lane::Timers, now, limit - claimed.items.len() as u32).await);
+        claimed.items.iter().map(|held| held.record.id.clone()).collect()
     }
 }
 

@@ -90,7 +90,7 @@ async fn everything_carries_over_and_the_work_goes_on() {
     held(target.command("paused", answer()).await);
     assert_eq!(hooks(NOW).await, ["paused"]);
     held(target.create(submitted("new"), key(9), 9).await.unwrap());
-    assert_eq!(target.turns(NOW + 50, 9).await, ["paused", "sleeping", "new"]);
+    assert_eq!(target.turns(NOW + 50, 9).await, ["paused", "new", "sleeping"]);
     assert_eq!(target.add_exchange(exchange("ann", "c", "again"), None).await.unwrap(), None);
 }
 

@@ -11,6 +11,7 @@ crate::suite! {
         a_claim_leases_the_ready_tasks_of_one_agent,
         owners_take_turns_and_their_oldest_goes_first,
         a_timer_falls_due_at_its_time,
+        owners_take_turns_in_each_lane_apart,
         a_pause_waits_in_the_lane_of_deadlines_until_it_is_answered,
         racing_claims_share_no_task,
         renew_and_heads_tell_of_epochs,
@@ -54,11 +55,27 @@ async fn owners_take_turns_and_their_oldest_goes_first(store: Fixture) {
 async fn a_timer_falls_due_at_its_time(store: Fixture) {
     store.step(&mut store.running("late").await, [wait(20)]).await;
     store.step(&mut store.running("soon").await, [wait(10)]).await;
-    let early = store.claim(Lane::Turns, NOW + 9, 9).await;
+    let early = store.claim(Lane::Timers, NOW + 9, 9).await;
     assert_eq!((early.items.len(), early.next_due), (0, Some(at(NOW + 10))));
-    let due = store.claim(Lane::Turns, NOW + 10, 9).await;
+    assert_eq!(store.claim(Lane::Turns, NOW + 10, 9).await.next_due, None);
+    let due = store.claim(Lane::Timers, NOW + 10, 9).await;
     assert_eq!((due.items.len(), due.next_due), (1, Some(at(NOW + 20))));
     assert_eq!(due.items[0].record.id, "soon");
+}
+
+async fn owners_take_turns_in_each_lane_apart(store: Fixture) {
+    for id in ["b0", "b1"] {
+        store.add(submitted_by(scope("b"), id, "c", NOW)).await;
+        store.step(&mut store.claim(Lane::Turns, NOW, 1).await.items[0], [start(), wait(1)]).await;
+    }
+    for id in ["a0", "c0", "c1"] {
+        store.add(submitted_by(scope(&id[..1]), id, "c", NOW)).await;
+    }
+    let mut order = Vec::new();
+    for lane in [Lane::Turns, Lane::Timers, Lane::Turns, Lane::Timers] {
+        order.push(store.claim(lane, NOW + 1, 1).await.items[0].record.id.clone());
+    }
+    assert_eq!(order, ["c0", "b0", "a0", "b1"]);
 }
 
 async fn a_pause_waits_in_the_lane_of_deadlines_until_it_is_answered(store: Fixture) {

@@ -47,8 +47,10 @@ async fn a_reopen_ends_every_lease() {
     let before = store.running("t").await;
     store.put_webhook(webhook("t", "w")).await.unwrap();
     assert_eq!(due(&store, NOW).await.len(), 1);
+    store.step(&mut store.running("timer").await, [wait(0)]).await;
+    assert_eq!(store.turns(NOW, 9).await, ["timer"]);
     let store = store.reopen().await;
-    assert_eq!(store.turns(NOW, 9).await, ["t"]);
+    assert_eq!(store.turns(NOW, 9).await, ["t", "timer"]);
     assert_eq!(due(&store, NOW).await.len(), 1);
     let stale = change(&before.record, [complete()]);
     assert!(store.is_fenced(before.fence, stale).await);
