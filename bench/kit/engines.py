@@ -15,6 +15,7 @@ from . import Fault, rpc
 from .process import Process, wait_for
 from .trial import Trial
 
+NODE = "engines/conda/bin/node"
 _JOBS, _INGRESS, _ADMIN = (f"http://127.0.0.1:{port}/" for port in (9080, 8080, 9070))
 _NEW_USERS, _NEW_NETWORK = 0x10000000, 0x40000000
 _SET_FLAGS, _UP = 0x8914, 1
@@ -66,7 +67,7 @@ def leave_the_network() -> None:
 
 def _jobs(trial: Trial, script: str, *arguments: str) -> Process:
     home = trial.cache / "engines"
-    runner = home / ("bin/python" if script.endswith(".py") else "conda/bin/node")
+    runner = home / "bin/python" if script.endswith(".py") else trial.cache / NODE
     command = [str(runner), str(home / script), *arguments]
     return Process(command, trial.folder, {"NODE_ENV": "production"}, url=_JOBS)
 

@@ -186,22 +186,19 @@ def _peak(setting: Setting, work: str, number: int, on_postgres: bool) -> Figure
     folder.mkdir()
     (folder / "secret").write_text(secrets.token_hex(32))
     (folder / "taskkeep.toml").write_text('secret_file = "secret"\nlease = "2s"')
-    with ExitStack() as stack, ExitStack() as beside:
+    with ExitStack() as stack:
         store = stack.enter_context(throwaway_postgres()) if on_postgres else "tasks.db"
         rig = Rig(setting, folder, store)
         rig.start()
         stack.callback(lambda: rig.server.kill())
         load = LOADS[work](rig)
-        # While no commit ends, another task can only wait, or on PostgreSQL get a 503.
-        times = [] if LOADS[work] is _resends else beside.enter_context(other_tasks(rig.server.url))
-        load()
-        beside.close()
+        with other_tasks(rig.server.url, store_may_be_away=LOADS[work] is _resends) as times:
+            load()
         peak = rig.server.resident_bytes(peak=True)
     where = "PostgreSQL" if on_postgres else "SQLite"
     ceiling = LOWER_CEILINGS.get(LOADS[work], CEILING)
     figure = memory(f"Peak memory on {where}: {work}", peak, under=ceiling)
-    if times:
-        figure.measured += f"; slowest other task {page.duration(max(times))}"
+    figure.measured += f"; slowest other task {page.duration(max(times))}"
     return figure
 
 

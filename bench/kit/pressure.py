@@ -13,7 +13,7 @@ from pathlib import Path
 
 from . import Fault, load, page, rpc
 from .figure import Figure, Setting, against, memory
-from .process import Process, bench_server, python_server
+from .process import PATIENCE, Process, bench_server, python_server
 
 ROUNDS = 5
 # A task that waits for more than this share of a large send has been stalled by it.
@@ -21,15 +21,26 @@ STALL = 0.1
 
 
 @contextmanager
-def other_tasks(url: str) -> Iterator[list[float]]:
-    """Sends small tasks, one after another, during the block. Gives the time of each."""
+def other_tasks(url: str, store_may_be_away: bool = False) -> Iterator[list[float]]:
+    """Sends small tasks, one after another, during the block. Gives the time of each.
+
+    With `store_may_be_away`, one that gets a 503 is tried again, and its time runs on.
+    """
     times: list[float] = []
     over = threading.Event()
 
     def keep_sending(client: rpc.Client) -> None:
-        while not (times and over.is_set()):
-            client.echo()
-            times.append(client.seconds)
+        lost = 0.0
+        while lost or not (times and over.is_set()):
+            try:
+                client.echo()
+            except rpc.Unavailable:
+                lost += client.seconds
+                if not store_may_be_away or lost > PATIENCE:
+                    raise
+            else:
+                times.append(lost + client.seconds)
+                lost = 0
 
     with rpc.Client(url) as client, ThreadPoolExecutor(1) as pool:
         client.echo()

@@ -21,6 +21,10 @@ VERSION = {"A2A-Version": "1.0"}
 _JSON = {"Content-Type": "application/json"}
 
 
+class Unavailable(Fault):
+    """The server asked for the request again later."""
+
+
 class TooSlow(Fault):
     """The time limit passed first."""
 
@@ -71,7 +75,8 @@ class Client:
             raise Fault(f"POST {path} got no reply: {error!r}") from error
         self.seconds = time.perf_counter() - began
         if response.status >= 300:
-            raise Fault(f"the server answered {response.status}: {reply[:300]!r}")
+            fault = Unavailable if response.status == 503 else Fault
+            raise fault(f"the server answered {response.status}: {reply[:300]!r}")
         return reply
 
     def call(self, method: str, **params: object) -> Json:

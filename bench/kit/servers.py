@@ -38,9 +38,9 @@ def _set_up(path: str) -> Path:
     return ROOT / path
 
 
-def _node(script: str, *arguments: Path) -> str:
+def _node(script: str, *arguments: Path, node: Path | str = "node") -> str:
     loader = _set_up("node_modules/tsx/dist/loader.mjs")
-    return _jsonl("node", "--import", loader, ROOT / "bench" / script, *arguments)
+    return _jsonl(node, "--import", loader, ROOT / "bench" / script, *arguments)
 
 
 def _python(trial: Trial) -> Iterator[Process]:
@@ -48,7 +48,8 @@ def _python(trial: Trial) -> Iterator[Process]:
 
 
 def _typescript(trial: Trial) -> Iterator[Process]:
-    yield _serve(trial, _node("node_agent.js", trial.checkout / "sdk/typescript/src/index.ts"))
+    package = trial.checkout / "sdk/typescript/src/index.ts"
+    yield _serve(trial, _node("node_agent.js", package, node=trial.cache / engines.NODE))
 
 
 def _cat(trial: Trial) -> Iterator[Process]:
@@ -124,7 +125,7 @@ SERVERS = {
     "taskkeep-postgres": Server("taskkeep, Rust agent, PostgreSQL", _postgres),
     "taskkeep-python": Server("taskkeep, Python agent", _python),
     "taskkeep-typescript": Server(
-        "taskkeep, TypeScript agent", _typescript, warm_up_seconds=_NODE_WARM_UP
+        "taskkeep, TypeScript agent", _typescript, warm_up_seconds=_NODE_WARM_UP, needs="engines"
     ),
     "taskkeep-text": Server("taskkeep, `cat` as its agent", _cat),
     "taskkeep-upstream": Server("taskkeep, the Rust agent as `upstream`", _upstream),

@@ -28,6 +28,8 @@ class Server:
     """`synced`, `unsynced` or `memory`: where a task is when its reply is sent."""
     peers: str | None = None
     """The folder of bench/peers that it is built from."""
+    needs: str | None = None
+    """The folder of bench/peers whose runtime it uses, so that both have the same."""
     send: Sender = field(default_factory=lambda: by_wrk(calls.send))
     warm_up_seconds: int = 1
     release: bool = False
