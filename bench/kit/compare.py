@@ -68,7 +68,8 @@ def main() -> int:
         servers = [SERVERS[name] for names in plan.values() for name in names]
         ours = any(server.ours for server in servers)
         binaries = build.taskkeep(options.taskkeep_dir) if ours else Path()
-        for folder in sorted({it for server in servers for it in (server.peers, server.needs) if it}):
+        folders = {folder for server in servers for folder in (server.peers, server.needs)}
+        for folder in sorted(filter(None, folders)):
             build.peers(folder, options.cache)
         if options.build_only:
             return 0
