@@ -146,12 +146,12 @@ impl Runner {
                 // Once the turn has ended, a new epoch may be the result of its own last commit, which
                 // still has to be announced. So only a running turn gives way at once.
                 () = self.feed.superseded(), if is_running => break,
+                Some(()) = OptionFuture::from(self.lingering.as_mut()) => self.lingering = None,
                 act = attempt.next(), if is_running && self.held_back.is_none() => {
                     let finishes_artifact = matches!(&act.act, Act::Write { chunk, .. } if chunk.last_chunk);
                     self.apply(act, attempt);
                     self.pace(finishes_artifact);
                 }
-                Some(()) = OptionFuture::from(self.lingering.as_mut()) => self.lingering = None,
             }
         }
         attempt.stop(self.why_superseded().await);

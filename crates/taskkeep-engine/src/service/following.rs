@@ -86,7 +86,7 @@ impl Following {
         created: Timestamp,
     ) -> Self {
         let (task, tab, text_form) = (fold.task(), caller.tab.clone(), caller.text_form);
-        let (service, bytes, status) = (service.clone(), task.weight(), task.status.clone());
+        let (service, bytes, status) = (service.clone(), task.weight(), brief(task.status.clone()));
         let had_written = status.state.is_settled() && !fold.written.is_empty();
         let fold = Some(fold);
         Self { service, tab, text_form, fold, bytes, watch, logged, created, status, had_written }
@@ -102,7 +102,7 @@ impl Following {
         self.created
     }
 
-    /// The latest status that has been seen.
+    /// The latest status that has been seen, without its message if that is large.
     pub fn status(&self) -> &TaskStatus {
         &self.status
     }
@@ -123,7 +123,7 @@ impl Following {
                 fold.apply(event);
             }
             if let Some(status) = status {
-                self.status = status;
+                self.status = brief(status);
                 self.fold.take_if(|_| COPIES * self.bytes > SMALL);
                 return Ok(());
             }
@@ -156,4 +156,9 @@ impl Following {
         self.tab.swap(std::mem::take(&mut self.watch.share));
         Ok(fold)
     }
+}
+
+/// A wait holds this outside the memory budget.
+fn brief(status: TaskStatus) -> TaskStatus {
+    TaskStatus { message: status.message.filter(|it| COPIES * it.weight() <= SMALL), ..status }
 }
