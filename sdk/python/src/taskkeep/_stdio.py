@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import io
-import itertools
 import json
 import os
 import select
@@ -180,7 +179,7 @@ class _Link:
         self._opening = b'{"turn":%b,' % encode(turn)
         self._writer = writer
         self._requests: dict[int, asyncio.Future[Line]] = {}
-        self._request_ids = itertools.count(1)
+        self._last_request = 0
         self._burst_ends = 0.0
 
     def require_running(self) -> None:
@@ -191,7 +190,7 @@ class _Link:
 
     def send(self, line: Line) -> None:
         self.require_running()
-        self._put(line)
+        self._writer.put(self._opening + _fields(line))
 
     async def drain(self) -> None:
         if time.monotonic() > self._burst_ends or not self._writer.drain_at_once():
@@ -199,9 +198,10 @@ class _Link:
             self._burst_ends = time.monotonic() + _BURST_SECONDS
 
     async def request(self, line: Line) -> Any:
-        number = next(self._request_ids)
-        self.send({**line, "request": number})
-        pending = self._requests[number] = self._writer.loop.create_future()
+        self.require_running()
+        self._last_request = number = self._last_request + 1
+        self._writer.put(b'%b"request":%d,%b' % (self._opening, number, _fields(line)))
+        pending = self._requests[number] = asyncio.Future(loop=self._writer.loop)
         result = await pending
         if result.get("error") is not None:
             raise ServerError(result["error"])
@@ -223,7 +223,7 @@ class _Link:
         self._drop_requests()
 
     def end(self, line: Line) -> None:
-        self._put({"type": "stopped"} if self.stop_reason else line)
+        self._writer.put(self._opening + _fields({"type": "stopped"} if self.stop_reason else line))
         self.ended = True
         self._drop_requests()
 
@@ -231,17 +231,25 @@ class _Link:
         for pending in self._requests.values():
             pending.cancel()
 
-    def _put(self, line: Line) -> None:
-        # The frequent lines are put together here: a bare string is encoded several times as fast
-        # as an object is.
-        kind = line["type"]
-        if kind == "write" and len(line) == 2:
-            fields = b'"type":"write","text":%b}' % encode(line["text"])
-        elif kind == "step_start" and len(line) == 2:
-            fields = b'"type":"step_start","name":%b}' % encode(line["name"])
-        else:
-            fields = encode(line)[1:]
-        self._writer.put(self._opening + fields)
+
+def _fields(line: Line) -> bytes:
+    """The line, without its opening brace.
+
+    The frequent ones are put together here: a bare string is encoded several times as fast as an
+    object is.
+    """
+    match line["type"], len(line):
+        case "write", 2:
+            return b'"type":"write","text":%b}' % encode(line["text"])
+        case "step_start", 2:
+            return b'"type":"step_start","name":%b}' % encode(line["name"])
+        case "step", 3:
+            name, value = encode(line["name"]), encode(line["value"])
+            return b'"type":"step","name":%b,"value":%b}' % (name, value)
+        case "complete", 1:
+            return b'"type":"complete"}'
+        case _:
+            return encode(line)[1:]
 
 
 class _Reader(asyncio.Protocol):
@@ -276,7 +284,10 @@ class _Reader(asyncio.Protocol):
 
     def _dispatch(self, line: Line) -> None:
         kind, turn = line["type"], line.get("turn", "")
-        if kind == "ping":
+        if kind == "result":
+            if link := self._links.get(turn):
+                link.resolve(line)
+        elif kind == "ping":
             # In line with the turns: after those that came before it have started, and no others.
             self._writer.loop.call_soon(self._writer.pong)
         elif kind == "piece":
@@ -286,12 +297,9 @@ class _Reader(asyncio.Protocol):
         elif kind == "turn":
             pieces = self._pieces.pop(turn, None)
             started = self._links[turn] = _Link(turn, self._writer)
-            started.task = asyncio.create_task(self._run(line, pieces, started))
-        elif link := self._links.get(turn):
-            if kind == "result":
-                link.resolve(line)
-            elif kind == "cancel":
-                link.cancel(line["reason"])
+            started.task = self._writer.loop.create_task(self._run(line, pieces, started))
+        elif kind == "cancel" and (link := self._links.get(turn)):
+            link.cancel(line["reason"])
 
     async def _run(self, given: Line, pieces: Pieces | None, link: _Link) -> None:
         try:

@@ -264,19 +264,24 @@ async fn feed(
     mut lines: mpsc::UnboundedReceiver<Unwritten>,
 ) -> std::io::Result<()> {
     let mut stdin = BufWriter::with_capacity(64 << 10, stdin);
-    while let Some((line, _room)) = lines.recv().await {
-        match line {
-            Body::Whole(bytes) => stdin.write_all(&bytes).await?,
-            // Half a line cannot be taken back, so an error here ends the process.
-            Body::Streamed(_, mut rest) => {
-                while let Some(bytes) = rest.try_next().await.map_err(std::io::Error::other)? {
-                    stdin.write_all(&bytes).await?;
+    while let Some(first) = lines.recv().await {
+        // Tokio runs this right after the turn that woke it. The other turns that are ready go
+        // first, or each line would take a write of its own.
+        tokio::task::yield_now().await;
+        let queued = lines.len();
+        let others = std::iter::from_fn(|| lines.try_recv().ok()).take(queued);
+        for (line, _room) in [first].into_iter().chain(others) {
+            match line {
+                Body::Whole(bytes) => stdin.write_all(&bytes).await?,
+                // Half a line cannot be taken back, so an error here ends the process.
+                Body::Streamed(_, mut rest) => {
+                    while let Some(bytes) = rest.try_next().await.map_err(std::io::Error::other)? {
+                        stdin.write_all(&bytes).await?;
+                    }
                 }
             }
         }
-        if lines.is_empty() {
-            stdin.flush().await?;
-        }
+        stdin.flush().await?;
     }
     Ok(())
 }
