@@ -292,7 +292,8 @@ async fn resume(mut runner: Runner, reservation: Reservation) {
         () = host.node.halting.clone().reached() => None,
     };
     match restored {
-        Some(Ok((input, _share))) => start(&mut runner, input, reservation).await,
+        Some(Ok(Some((input, _share)))) => start(&mut runner, input, reservation).await,
+        Some(Ok(None)) => {}
         Some(Err(damage)) => end(runner, TurnEnd::Fail(vec![Part::text(damage.message)])).await,
         None => end(runner, TurnEnd::NotStarted).await,
     }

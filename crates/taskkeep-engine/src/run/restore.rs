@@ -17,19 +17,23 @@ use crate::{
 };
 
 /// Gives `turn` what earlier turns and attempts left. Returns its agent's input, and a share of the
-/// memory budget to keep while the turn runs.
+/// memory budget to keep while the turn runs. `None` if the task has been taken away meanwhile.
 pub(super) async fn restore(
     host: &Host,
     turn: &mut ActiveTurn,
-) -> Result<(TurnInput, Share), Error> {
+) -> Result<Option<(TurnInput, Share)>, Error> {
     let (node, record) = (&host.node, turn.record());
     let read_all = || async {
-        let (saved, rewind, (message, history)) = node.persist(|| read(node, record)).await?;
+        let Some((saved, rewind, (message, history))) = node.persist(|| read(node, record)).await?
+        else {
+            return Ok(None);
+        };
         let input = TurnInput { history, ..TurnInput::new(record, message, saved.options.clone()) };
-        Ok((saved, rewind, with_content(host, input).await?))
+        Ok(Some((saved, rewind, with_content(host, input).await?)))
     };
-    let ((mut saved, rewind, input), mut share) =
+    let (read, mut share) =
         read_patiently(&node.budget.inputs, &record.scope.owner, read_all).await?;
+    let Some((mut saved, rewind, input)) = read else { return Ok(None) };
     let to_put_back = rewind.as_ref().map_or(0, Rewind::weight);
     turn.restore(&saved, rewind);
     let credential = saved.credential.and_then(|sealed| node.keys.open(&input.task_id, &sealed));
@@ -47,7 +51,7 @@ pub(super) async fn restore(
     // A process gets a copy, as a line.
     let copies = if host.spec.executor.needs_content_in_memory() { 1 } else { 2 };
     share.shrink_to(to_put_back + copies * input.bytes_in_memory(false));
-    Ok((input, share))
+    Ok(Some((input, share)))
 }
 
 async fn children(node: &Node, record: &Record, roster: &Roster) -> Result<Vec<Child>, Error> {
@@ -76,21 +80,25 @@ pub(super) async fn with_content(host: &Host, input: TurnInput) -> Result<TurnIn
 async fn read(
     node: &Arc<Node>,
     record: &Record,
-) -> Result<(Saved, Option<Rewind>, (Message, Vec<Message>)), StoreError> {
+) -> Result<Option<(Saved, Option<Rewind>, (Message, Vec<Message>))>, StoreError> {
     let id = &record.id;
     let history = LogQuery { upto: Some(record.seq), artifacts: false, ..LogQuery::whole() };
-    let (variables, folded) =
-        tokio::try_join!(read_variables(node.reads(), id), load(node, id, history))?;
-    let messages =
-        split_history(record, folded.ok_or(StoreError::Deleted)?.fold.into_task().history)
-            .ok_or_else(|| StoreError::Damaged(format!("task {id} has no request")))?;
+    // The end of a turn erases variables, so they count only if a later read finds it still running.
+    // Otherwise the agent could start without its checkpoint and steps, and do their work again.
+    let variables = read_variables(node.reads(), id).await?;
+    let folded = load(node, id, history).await?.ok_or(StoreError::Deleted)?;
+    if !folded.record.is_running() || folded.record.turn_number() != record.turn_number() {
+        return Ok(None);
+    }
+    let messages = split_history(record, folded.fold.into_task().history)
+        .ok_or_else(|| StoreError::Damaged(format!("task {id} has no request")))?;
     let saved =
         sized(variables.values().map(Vec::len).sum(), move || Saved::decode(&variables)).await?;
     let rewind = match saved.rewind(record) {
         Some(rewind) => Some(feed(node, id, rewind).await?),
         None => None,
     };
-    Ok((saved, rewind, messages))
+    Ok(Some((saved, rewind, messages)))
 }
 
 /// Gives `rewind` the task's whole log.

@@ -14,9 +14,9 @@ mod client;
 mod link;
 #[path = "../../../taskkeep-store/tests/model/mod.rs"]
 mod model;
-mod pace;
 mod process;
 mod team;
+mod timing;
 mod world;
 
 use model::Sabotage;

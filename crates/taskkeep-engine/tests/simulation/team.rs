@@ -1,6 +1,6 @@
 //! Chats that queue, tasks that are steered and trees of children: their agents, clients and checks.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{cell::Cell, collections::BTreeSet, sync::Arc};
 
 use fastrand::Rng;
 use futures_util::future::join_all;
@@ -29,6 +29,11 @@ const TREES: u8 = 3;
 const CHAT: usize = 0;
 const LISTENER: usize = 1;
 const TREE: usize = 2;
+
+thread_local! {
+    /// Set by a turn that children woke, and that was given none. A run has one thread.
+    static LACKED_CHILDREN: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(crate) fn agents() -> Vec<AgentSpec> {
     let agents = [
@@ -90,6 +95,10 @@ async fn branch(turn: Turn) -> Result<Ending, AgentError> {
         ("aa" | "ba", Reason::Start) => Ending::ask("Go on?"),
         ("ab", Reason::Start) => Ending::wait(millis(700)),
         ("bb", Reason::Start) => Ending::wait(millis(3_600_000)),
+        (_, Reason::Children) if turn.children.is_empty() => {
+            LACKED_CHILDREN.set(true);
+            Ending::fail("It has no children.")
+        }
         (_, Reason::Children) if turn.children[0].state.is_paused() => {
             turn.answer(&turn.children[0].id, "Yes").await?;
             Ending::join(None)
@@ -197,6 +206,7 @@ impl Team {
             rows.iter().filter(|row| row.name.starts_with(start)).collect()
         };
         let mut found = Vec::new();
+        found.extend(LACKED_CHILDREN.take().then(|| "P12: a turn lacked its children".to_owned()));
         let mut require = |holds: bool, promise: &str, row: &Row, problem: &str| {
             found.extend(
                 (!holds).then(|| format!("{promise}: {}: {problem}: {:?}", row.name, output(row))),

@@ -1,4 +1,4 @@
-//! What waits for what: one node with no faults, whose store takes a fixed time on the fake clock.
+//! Exact timings: nodes with no faults, whose store takes a fixed time on the fake clock.
 
 use std::{hash::Hash, sync::Arc, time::Duration};
 
@@ -45,17 +45,24 @@ impl Connection for Steady {
 async fn start(agent: AgentSpec) -> (Engine, Arc<Steady>) {
     let database = Database::new(None, 1 << 20, None);
     let store = Arc::new(Steady(database.into(), broadcast::Sender::new(1)));
+    (node(&store, agent).await, store)
+}
+
+/// It hears nothing from the store's other nodes.
+async fn node(store: &Arc<Steady>, agent: AgentSpec) -> Engine {
     let (mut settings, began) = (Settings::default(), Instant::now());
     settings.clock = Arc::new(move || Timestamp::from_micros(1 << 50).after(began.elapsed()));
     let keys = Keys::derive(&[7; 32]).unwrap();
-    let engine = Engine::start(Arc::new(Model(store.clone())), keys, settings, vec![agent]);
-    (engine.await.unwrap(), store)
+    Engine::start(Arc::new(Model(store.clone())), keys, settings, vec![agent]).await.unwrap()
+}
+
+fn message(text: &str) -> Message {
+    let (message_id, parts) = (text.into(), vec![Part::text(text)]);
+    Message { message_id, role: Role::User, parts, ..Message::default() }
 }
 
 async fn send(engine: &Engine, text: &str, blocks: bool) -> Task {
-    let (message_id, parts) = (text.into(), vec![Part::text(text)]);
-    let message = Some(Message { message_id, role: Role::User, parts, ..Message::default() });
-    let mut request = SendMessageRequest { message, ..SendMessageRequest::default() };
+    let mut request = SendMessageRequest { message: Some(message(text)), ..Default::default() };
     request.configuration.return_immediately = !blocks;
     match engine.services()[0].send(&Caller::default(), request).await.unwrap() {
         SendMessageResponse::Task(task) => task,
@@ -133,4 +140,41 @@ async fn timers_that_fall_due_together_take_turns_with_new_tasks() {
     let while_both_wait = &order[..order.rfind('t').unwrap()];
     assert!(order.starts_with('t') && !order.contains("tttt"), "{order}");
     assert!(while_both_wait.len() > EACH && !while_both_wait.contains("nn"), "{order}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_turn_starts_without_the_checkpoint_that_a_cancel_on_another_node_erases() {
+    let checkpoints = Arc::new(Mutex::new(Vec::new()));
+    let noted = checkpoints.clone();
+    let spec = AgentSpec::new("a", move |turn: Turn| {
+        let checkpoints = noted.clone();
+        async move {
+            if turn.reason == Reason::Start {
+                turn.save(&"paid").await?;
+                return Ok(Ending::ask("Go on?"));
+            }
+            checkpoints.lock().push(turn.restore::<String>()?);
+            std::future::pending().await
+        }
+    });
+    let (engine, store) = start(spec.clone()).await;
+    let (other, caller) = (node(&store, spec).await, Caller::default());
+    const CANCELS: u32 = 10;
+    for number in 1..=CANCELS {
+        let task_id = send(&engine, &number.to_string(), true).await.id;
+        let answer = Message { task_id: task_id.clone(), ..message("yes") };
+        let mut request = SendMessageRequest { message: Some(answer), ..Default::default() };
+        request.configuration.return_immediately = true;
+        let cancel = async {
+            sleep(number * A_CALL / 3).await;
+            other.services()[0].cancel(&caller, &task_id).await
+        };
+        tokio::try_join!(engine.services()[0].send(&caller, request), cancel).unwrap();
+        sleep(10 * A_CALL).await;
+    }
+
+    let checkpoints = checkpoints.lock();
+    assert!(checkpoints.iter().all(|it| it.as_deref() == Some("paid")), "{checkpoints:?}");
+    // Some cancels came before the turn had read its task, and some after.
+    assert!((1..CANCELS as usize).contains(&checkpoints.len()));
 }
