@@ -63,6 +63,14 @@ impl Host {
         self.successor().map_or(own, |next| next.lane(lane))
     }
 
+    /// Whether its agent can take a turn. A request that outlasts a reload is told of the
+    /// successor, and an agent that the reload has removed is not missed.
+    pub(crate) fn is_up(&self) -> bool {
+        // In this order, since a host retires before its processes end.
+        self.spec.executor.is_up()
+            || (self.retired.is_cancelled() && self.successor().is_none_or(|next| next.is_up()))
+    }
+
     /// The host that a reload has put in its place.
     pub(crate) fn successor(&self) -> Option<&Arc<Self>> {
         self.successor.get()

@@ -71,7 +71,7 @@ impl Service {
 
     /// Whether the agent can take a turn: the engine is not closing, and a process of it is up.
     pub fn is_ready(&self) -> bool {
-        !self.node().closing.is_cancelled() && self.spec().executor.is_up()
+        self.host.is_up() && !self.node().closing.is_cancelled()
     }
 
     fn node(&self) -> &Arc<Node> {

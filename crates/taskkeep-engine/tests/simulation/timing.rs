@@ -1,15 +1,28 @@
 //! Exact timings: nodes with no faults, whose store takes a fixed time on the fake clock.
 
-use std::{hash::Hash, sync::Arc, time::Duration};
+use std::{
+    hash::Hash,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use futures_util::{FutureExt, future::join_all};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use parking_lot::Mutex;
 use taskkeep_core::{
     Timestamp,
     lifecycle::Reason,
     model::{Artifact, Message, Part, Role, SendMessageRequest, SendMessageResponse, Task},
 };
-use taskkeep_engine::{AgentSpec, Caller, Ending, Engine, Keys, Settings, Turn};
+use taskkeep_engine::{
+    AgentSpec, Caller, Ending, Engine, Keys, Settings, Turn,
+    executor::{self, Executor, Seat},
+};
 use taskkeep_store::Wake;
 use tokio::{
     sync::broadcast,
@@ -177,4 +190,47 @@ async fn no_turn_starts_without_the_checkpoint_that_a_cancel_on_another_node_era
     assert!(checkpoints.iter().all(|it| it.as_deref() == Some("paid")), "{checkpoints:?}");
     // Some cancels came before the turn had read its task, and some after.
     assert!((1..CANCELS as usize).contains(&checkpoints.len()));
+}
+
+/// It is up until it is closed.
+struct Closable(AtomicBool);
+
+impl Executor for Closable {
+    fn try_reserve(self: Arc<Self>) -> Option<Seat> {
+        Some(Box::new(|_| std::future::pending().boxed()))
+    }
+
+    fn needs_content_in_memory(&self) -> bool {
+        false
+    }
+
+    fn is_up(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        async { self.0.store(false, Relaxed) }.boxed()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_outlasts_a_reload_is_told_of_the_agents_that_serve_now() {
+    let [old, new] = [(); 2].map(|()| Arc::new(Closable(true.into())));
+    let (engine, _) = start(executor::agent("a", old.clone())).await;
+    let reload = |name, closable| {
+        let agents = vec![executor::agent(name, closable)];
+        let next = engine.successor(Settings::default(), agents).unwrap();
+        next.take_over();
+        sleep(A_CALL).map(|()| next)
+    };
+    let is_ready = || engine.services()[0].is_ready();
+
+    let _replaced = reload("a", new.clone()).await;
+    assert!(!old.is_up() && is_ready());
+    new.close().await;
+    assert!(!is_ready());
+    let removed = reload("b", Arc::new(Closable(true.into()))).await;
+    assert!(is_ready());
+    removed.shutdown(Duration::ZERO).await;
+    assert!(!is_ready());
 }
